@@ -1,0 +1,1 @@
+"""Running a flow: steps, the call loop and the journal."""

@@ -1,0 +1,1 @@
+"""The flow model: the one description of every feature."""

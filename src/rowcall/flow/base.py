@@ -1,0 +1,62 @@
+"""The base of every model, and the quantities that flows spell as text."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
+
+
+class Model(BaseModel):
+    """Frozen and closed. The docstring under a field is its help text in every interface."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        hide_input_in_errors=True,
+        populate_by_name=True,
+        use_attribute_docstrings=True,
+    )
+
+
+_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?|\.\d+)?\s*([a-zA-Z]*)\s*")
+_SECONDS = {
+    name: factor
+    for names, factor in [
+        (("ms",), 0.001),
+        (("", "s", "sec", "second", "seconds"), 1),
+        (("m", "min", "minute", "minutes"), 60),
+        (("h", "hr", "hour", "hours"), 3600),
+        (("d", "day", "days"), 86400),
+        (("w", "week", "weeks"), 604800),
+    ]
+    for name in names
+}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+def _quantity(value: Any, units: dict[str, Any], expected: str) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18:
+        return value
+    match = _QUANTITY.fullmatch(value) if isinstance(value, str) and value.strip() else None
+    if not match or match[2].lower() not in units:
+        raise ValueError(f"expected {expected}")
+    return float(match[1] or 1) * float(units[match[2].lower()])
+
+
+def seconds(value: Any) -> float:
+    return _quantity(value, _SECONDS, "a time such as 500ms, 30s, 15m, 2h or 7d")
+
+
+def size(value: Any) -> int:
+    return int(_quantity(value, _BYTES, "a size such as 500KB, 20MB or 2GB"))
+
+
+def listed(value: Any) -> Any:
+    """Let one item stand for a list of one."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
+Seconds = Annotated[float, BeforeValidator(seconds), _TEXT_OR_NUMBER]
+Size = Annotated[int, BeforeValidator(size), _TEXT_OR_NUMBER]

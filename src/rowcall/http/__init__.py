@@ -1,0 +1,1 @@
+"""Sending requests: transport, redirects, pace and retries."""

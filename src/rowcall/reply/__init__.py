@@ -1,0 +1,1 @@
+"""From a reply to records. Nothing here touches the network."""

@@ -1,0 +1,1 @@
+"""From a row to a request. Nothing here touches the network."""

@@ -1,0 +1,1 @@
+"""Inputs and outputs: files, object stores, databases and dataframes."""

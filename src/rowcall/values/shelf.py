@@ -1,0 +1,54 @@
+"""Scratch space for frames: memory for the first few, then one file that has no name."""
+
+import io
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import polars as pl
+
+IN_MEMORY = 32 * 2**20
+
+
+class Block(NamedTuple):
+    """A frame that was put on a shelf."""
+
+    shelf: "Shelf"
+    place: pl.DataFrame | tuple[int, int]
+    height: int
+
+    def load(self) -> pl.DataFrame:
+        return self.place if isinstance(self.place, pl.DataFrame) else self.shelf.read(*self.place)
+
+
+class Shelf:
+    """Safe to use from several threads. `folder` holds the file; the default is the system's."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self._folder = folder
+        self._room: float = IN_MEMORY
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+
+    def put(self, frame: pl.DataFrame) -> Block:
+        self._room -= frame.estimated_size()
+        if self._room > 0 or not frame.width:
+            return Block(self, frame, frame.height)
+        buffer = io.BytesIO()
+        frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
+        with self._lock:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            start = self._file.seek(0, io.SEEK_END)
+            return Block(self, (start, self._file.write(buffer.getbuffer())), frame.height)
+
+    def read(self, start: int, length: int) -> pl.DataFrame:
+        with self._lock:
+            assert self._file is not None
+            self._file.seek(start)
+            data = self._file.read(length)
+        return pl.read_ipc(data)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
