@@ -1,0 +1,78 @@
+"""Records into loose columns, a column at a time: nested objects become `a.b`, lists stay in their cell."""
+
+from collections.abc import Iterator
+from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
+
+import polars as pl
+
+from rowcall.values.keys import INSIDE, Own, check_width, key_of
+from rowcall.values.loose import as_text, native
+
+MAX_DEPTH = 32
+"""An object nested more deeply stays whole in one cell."""
+
+VALUE = Own("value")
+_NOTHING: dict[Any, Any] = {}
+
+
+def flatten(records: list[Any]) -> pl.DataFrame:
+    """One row a record, with columns in first-seen order. A record that is no object goes in `value`."""
+    if set(map(type, records)) - {dict}:
+        records = [each if type(each) is dict else {} if each is None else {VALUE: each} for each in records]
+    columns: dict[str, pl.Series] = {}
+    debuts: set[int] = set()
+    if records:
+        _spread(records, "", 1, columns, debuts)
+    order = chain.from_iterable(_leaves(records[row], "", 1) for row in sorted(debuts))
+    return pl.DataFrame({key: columns[key] for key in order}, height=len(records))
+
+
+def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each field's name and its value in every object."""
+    found = 0
+    for name in objects[0]:
+        try:
+            values = list(map(itemgetter(name), objects))
+            found += len(objects)
+        except KeyError:
+            values = list(map(dict.get, objects, repeat(name)))
+        yield name, values
+    if found < sum(map(len, objects)):
+        names = dict.fromkeys(chain.from_iterable(objects))
+        check_width(len(names))
+        for name in list(names)[len(objects[0]) :]:
+            yield name, list(map(dict.get, objects, repeat(name)))
+
+
+def _spread(
+    objects: list[dict[Any, Any]], prefix: str, depth: int, columns: dict[str, pl.Series], debuts: set[int]
+) -> None:
+    """Add the columns of `objects`, and to `debuts` the row in which each is first seen."""
+    check_width(len(objects[0]))
+    for name, values in _fields(objects):
+        key = prefix + key_of(name)
+        series = native(key, values)
+        rows = (row for row, each in enumerate(objects) if name in each)
+        if series is None and depth < MAX_DEPTH and dict in (types := set(map(type, values))):
+            if len(types) == 1 and all(values):
+                _spread(values, key + INSIDE, depth + 1, columns, debuts)
+                continue
+            inner = [value if type(value) is dict else _NOTHING for value in values]
+            _spread(inner, key + INSIDE, depth + 1, columns, debuts)
+            rows = (row for row in rows if not inner[row])
+            values = [None if opened else value for value, opened in zip(values, inner, strict=True)]
+            series = native(key, values)
+        if (row := next(rows, None)) is not None:
+            debuts.add(row)
+            columns[key] = as_text(key, values) if series is None else series
+            check_width(len(columns))
+
+
+def _leaves(record: dict[Any, Any], prefix: str, depth: int) -> Iterator[str]:
+    for name, value in record.items():
+        if type(value) is dict and value and depth < MAX_DEPTH:
+            yield from _leaves(value, prefix + key_of(name) + INSIDE, depth + 1)
+        else:
+            yield prefix + key_of(name)

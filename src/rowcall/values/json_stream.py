@@ -1,0 +1,178 @@
+"""JSON too large for memory, read as batches of values. Streams are UTF-8; errors are ValueError."""
+
+import codecs
+import json
+import re
+from collections.abc import Callable, Generator, Iterator
+from typing import IO, Any
+
+from rowcall.values.json import CUT_OFF, TOLERANT, TOO_DEEP, explain, loads
+
+BATCH_BYTES = 2**20
+
+Path = tuple[str, ...]
+_SPACE = re.compile(r"[ \t\r\n]*")
+_OPENING = re.compile(r',\s*(\{\s*"[^"]{0,100}"|\[|")?')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def read_lines(stream: IO[bytes]) -> Iterator[list[Any]]:
+    """JSON Lines. Blank lines are skipped."""
+    before = 0
+    while lines := stream.readlines(BATCH_BYTES):
+        batch = []
+        for line in lines:
+            if not line.isspace():
+                try:
+                    batch.append(loads(line))
+                except ValueError as error:
+                    if line.removeprefix(codecs.BOM_UTF8).strip():
+                        cause = str(error).partition(" at line ")[0]
+                        raise ValueError(f"{cause} at line {before + lines.index(line) + 1}") from None
+        before += len(lines)
+        if batch:
+            yield batch
+
+
+def read_array(stream: IO[bytes]) -> Iterator[list[Any]]:
+    """The items of a JSON array. Any other document is one item."""
+    scanner = Scanner(stream, lambda path, document: not path, depth=0)
+    yield from scanner
+    if scanner.streamed is None:
+        yield [scanner.document]
+
+
+class Scanner:
+    """Iterating gives the items of one array in batches, and leaves the rest in `document`.
+
+    `wanted` is asked about each array within `depth` objects of the top, with what has been read so far,
+    until it says yes. In `document` that array keeps its first and last item, and `streamed` is its path.
+    """
+
+    def __init__(self, stream: IO[bytes], wanted: Callable[[Path, Any], bool], depth: int) -> None:
+        self.streamed: Path | None = None
+        self._top: dict[str, Any] = {}
+        self._stream = stream
+        self._wanted = wanted
+        self._depth = depth
+        self._decode = codecs.getincrementaldecoder("utf-8-sig")().decode
+        self._text = ""
+        self._at = self._dropped = 0
+
+    @property
+    def document(self) -> Any:
+        return self._top.get("")
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        yield from self._walk(self._top, "", ())
+        if self._peek():
+            raise self._error("extra data")
+
+    def _walk(self, parent: dict[str, Any], name: str, path: Path) -> Iterator[list[Any]]:
+        opening = self._peek() if self.streamed is None else ""
+        if opening == "[":
+            parent[name] = []
+            if self._wanted(path, self.document):
+                self.streamed = path
+                for batch in self._items():
+                    parent[name] = [*parent[name][:1], *batch[:1], *batch[1:][-1:]]
+                    del parent[name][1:-1]
+                    yield batch
+                return
+        if opening != "{" or len(path) >= self._depth:
+            parent[name] = self._value()
+            return
+        fields = parent[name] = {}
+        more = self._open("}")
+        while more:
+            if self._peek() != '"':
+                raise self._error("expecting a name in double quotes")
+            field = self._value()
+            self._take(":")
+            yield from self._walk(fields, field, (*path, field))
+            more = self._take(",}") == ","
+
+    def _items(self) -> Generator[list[Any], None, None]:
+        more = self._open("]")
+        while more:
+            if len(self._text) - self._at < BATCH_BYTES // 2:
+                self._fill()
+            batch = [self._value()]
+            self._peek()
+            batch += self._run()
+            end = self._dropped + len(self._text) - BATCH_BYTES // 2
+            while (more := self._take(",]") == ",") and self._dropped + self._at < end:
+                batch.append(self._value())
+            yield batch
+
+    def _run(self) -> list[Any]:
+        """Many items in one parse, up to the last place that looks like the start of this one.
+
+        The text between two commas parses as a list only if both are in this array, so a wrong guess is safe.
+        """
+        if opening := _OPENING.match(self._text, self._at):
+            end = self._text.rfind(opening[0], self._at + 1)
+            try:
+                items: list[Any] = loads(f"[{self._text[self._at + 1 : end]}]") if end > 0 else []
+            except ValueError:
+                return []
+            if items:
+                self._at = end
+                return items
+        return []
+
+    def _value(self) -> Any:
+        self._peek()
+        while True:
+            try:
+                value, end = TOLERANT.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                near_end = explain(error) == CUT_OFF or error.pos > len(self._text) - 16
+                if not (near_end and self._fill()):
+                    self._at = error.pos
+                    raise self._error(explain(error)) from None
+            except RecursionError:
+                raise ValueError(TOO_DEEP) from None
+            else:
+                # A number at the end of the text may go on in the next read.
+                if end + 2 < len(self._text) or not self._fill():
+                    if _SURROGATE.search(self._text, self._at, end):
+                        value = loads(self._text[self._at : end])
+                    self._at = end
+                    return value
+
+    def _open(self, closing: str) -> bool:
+        """Step into an array or object, and say whether anything is in it."""
+        self._at += 1
+        if self._peek() != closing:
+            return True
+        self._at += 1
+        return False
+
+    def _take(self, expected: str) -> str:
+        mark = self._peek()
+        if not mark or mark not in expected:
+            raise self._error(f"expecting {' or '.join(map(repr, expected))}")
+        self._at += 1
+        return mark
+
+    def _peek(self) -> str:
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space
+            self._at = space.end()
+            if self._at < len(self._text) or not self._fill():
+                return self._text[self._at : self._at + 1]
+
+    def _fill(self) -> bool:
+        # Reading as much again as is held keeps the time for one huge value linear.
+        data = self._stream.read(max(BATCH_BYTES, len(self._text) - self._at))
+        if data:
+            self._dropped += self._at
+            self._text = self._text[self._at :] + self._decode(data)
+            self._at = 0
+        return bool(data)
+
+    def _error(self, cause: str) -> ValueError:
+        cause = CUT_OFF if self._at >= len(self._text) else cause
+        return ValueError(f"{cause} at character {self._dropped + self._at + 1:,}")
