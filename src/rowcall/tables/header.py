@@ -1,0 +1,121 @@
+"""Finding the column names among the first rows of a CSV file or a sheet."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import polars as pl
+
+from rowcall.errors import UsageError
+from rowcall.values.keys import MAX_COLUMNS, key_of, name_keys
+
+SAMPLE_ROWS = 60
+
+Row = Sequence[str]
+_DATA = re.compile(r"[\d\s.,:/+%$€£-]+")
+_SENTENCE = re.compile(r"\S+\s+\S+\s+\S|:\s|\s.*\d{4}|^#")
+
+
+def extent(row: Row) -> int:
+    """The number of cells up to the last that holds anything."""
+    end = len(row)
+    while end and not row[end - 1].strip():
+        end -= 1
+    return end
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in row if cell.strip()]
+
+
+def find_header(rows: Sequence[Row]) -> int:
+    """The index of the row of names: the first that holds anything, unless that is plainly a title."""
+    used = [index for index, row in enumerate(rows) if extent(row)]
+    if len(used) < 2:
+        return used[0] if used else 0
+    counts = Counter(len(_filled(rows[index])) for index in used)
+    usual = max(counts, key=lambda count: (counts[count], count))
+    for position, index in enumerate(used[1:11], 1):
+        titles = [rows[above] for above in used[:position]]
+        apart = not extent(rows[index - 1])
+        if _is_header_under(titles, rows[index], apart, usual):
+            return index
+    return used[0]
+
+
+def _is_header_under(titles: list[Row], row: Row, apart: bool, usual: int) -> bool:
+    names = _filled(row)
+    if len(names) < usual or _DATA.fullmatch(names[0]):
+        return False
+    if len(names) == 1:
+        first = _filled(titles[0])
+        return (
+            apart and len(first) == 1 and bool(_SENTENCE.search(first[0])) and not _SENTENCE.search(names[0])
+        )
+    # A row that reaches the last column is a header with unnamed columns, such as a dataframe's index.
+    if any(extent(title) >= extent(row) and not _SENTENCE.search(title[0]) for title in titles):
+        return False
+    widest = max(len(_filled(title)) for title in titles)
+    if apart:
+        return widest < len(names) or all(_SENTENCE.search(title[0]) for title in titles)
+    # `Full name` over `Smith, Ann` is one column, and so is `tags` over `a;b`.
+    worded = len(titles) > 1 or len(titles[0]) > 1 or " " in titles[0][0].strip()
+    prose = all(name.startswith(" ") for name in names[1:])
+    narrow = widest == 1 or (widest * 2 <= len(names) and not any(map(_DATA.fullmatch, names)))
+    return worded and narrow and not prose
+
+
+def name_columns(header: Row, body: Sequence[Row], source: str) -> dict[int, str]:
+    """A distinct name for each column, by position. One with no name and nothing under it is left out."""
+    if len(header) > MAX_COLUMNS and extent(header) > MAX_COLUMNS:
+        raise UsageError(f"{source} has {extent(header):,} columns, and the limit is {MAX_COLUMNS:,}")
+    wanted = {
+        index: name.strip() or f"column_{index + 1}"
+        for index, name in enumerate(header)
+        if name.strip() or any(index < len(row) and row[index].strip() for row in body)
+    }
+    taken = set(wanted.values())
+    seen: set[str] = set()
+    for index, name in wanted.items():
+        if name in seen:
+            (wanted[index],) = name_keys([key_of(name)], taken).values()
+            taken.add(wanted[index])
+        seen.add(name)
+    return wanted
+
+
+def without_filler(frame: pl.DataFrame, header: Row) -> pl.DataFrame:
+    """A frame of text without its empty rows, and without the header where it comes again."""
+    if frame.width == 1:
+        return frame.drop_nulls() if frame.to_series().has_nulls() else frame
+    first = frame.to_series()
+    if not (first.has_nulls() or (first == "").any() or first.str.ends_with(header[0]).any()):
+        return frame
+    cells = [pl.nth(index).fill_null("") for index in range(frame.width)]
+    # Files that were joined end to end bring each one's byte order mark along.
+    cells[0] = cells[0].str.strip_prefix("\ufeff")
+    blank = pl.all_horizontal(cell == "" for cell in cells)
+    return frame.filter(
+        ~blank, ~pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
+    )
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def find_name(wanted: str, names: Sequence[str]) -> str | None:
+    """The name itself, or else the only one that differs from it just in letter case and spacing."""
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if _folded(name) == _folded(wanted)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def no_such(kind: str, wanted: str, names: Sequence[str]) -> str:
+    """What to say when `find_name` finds nothing."""
+    if close := get_close_matches(wanted, names, 1):
+        return f"there is no {kind} {wanted!r}; did you mean {close[0]!r}?"
+    listing = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"there is no {kind} {wanted!r}; the {kind}s are: {listing or 'none'}"

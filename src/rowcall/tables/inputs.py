@@ -1,0 +1,134 @@
+"""Reading a source as frames of bounded size that all have one schema."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import polars as pl
+
+from rowcall.errors import UsageError
+from rowcall.flow.tables import Source
+from rowcall.tables.columnar import ARROW_STREAM, on_disk, read_columnar
+from rowcall.tables.delimited import Delimited
+from rowcall.tables.encoding import Decoder, as_stream
+from rowcall.tables.formats import FileName
+from rowcall.tables.header import find_name
+from rowcall.tables.places import Pipe, Place, cause_of, locate
+from rowcall.tables.records import read_records, records_frame
+from rowcall.tables.table import Table, empty, head
+from rowcall.tables.union import settled, stacked
+from rowcall.values.shelf import Shelf
+
+_SIGNATURES = [
+    (re.compile(rb"PAR1(?:\x15|.*\x00)", re.DOTALL), "parquet"),
+    (re.compile(rb"ARROW1\0|" + ARROW_STREAM), "arrow"),
+    (re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0"), "excel"),
+]
+_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{"\]\d-])')
+
+
+def read_source(source: Source, folder: Path, *, limit: int | None = None) -> Iterator[pl.DataFrame]:
+    """At least one frame. With `limit`, only that many rows are read."""
+    if source.database:
+        from rowcall.tables.database import read_query
+
+        return read_query(source, folder, limit)
+    assert source.path
+    place = locate(source.path, folder, source.storage)
+    with reading(place.name):
+        places = place.matches()
+    if not places:
+        raise UsageError(f"no file matches {source.path}")
+    return _read(places[0], source, limit) if len(places) == 1 else _read_all(places, source, limit)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot read {name}: {cause_of(error)}") from None
+
+
+def _read(place: Place, source: Source, limit: int | None) -> Iterator[pl.DataFrame]:
+    name = "standard input" if isinstance(place, Pipe) and place.name == "-" else place.name
+    with reading(name), place.open() as stream:
+        yield from read_stream(stream, name, source, limit=limit)
+
+
+def _read_all(places: list[Place], source: Source, limit: int | None) -> Iterator[pl.DataFrame]:
+    with closing(Shelf()) as shelf:
+        tables: list[Table] = []
+        names: list[str] = []
+        for place in places:
+            table = Table.shelved(_read(place, source, limit), shelf)
+            # `Word` in one file and `word` in the next are one column.
+            free = [name for name in names if name not in table.schema]
+            spelling = {}
+            for name in table.schema:
+                if name not in names and (earlier := find_name(name, free)):
+                    spelling[name] = earlier
+                    free.remove(earlier)
+            tables.append(table.map(lambda frame, spelling=spelling: frame.rename(spelling)))  # type: ignore[misc]
+            names += [name for name in tables[-1].schema if name not in names]
+            if limit is not None and (limit := limit - sum(frame.height for frame in table.frames())) <= 0:
+                break
+        whole = stacked(tables)
+        yield from chain([empty(whole.schema)], whole.frames())
+
+
+def unpacked(stream: IO[bytes]) -> tuple[IO[bytes], bytes]:
+    """The stream with any gzip undone, and its first bytes."""
+    start = stream.read(64)
+    if stream.seekable():
+        stream.seek(-len(start), 1)
+    else:
+        stream = as_stream(chain([start], _blocks(stream)))
+    if start.startswith(b"\x1f\x8b"):
+        inner = gzip.GzipFile(fileobj=stream, mode="rb")
+        start = inner.read(64)
+        stream = as_stream(chain([start], _blocks(inner)))
+    return stream, start
+
+
+def _blocks(stream: IO[bytes] | gzip.GzipFile) -> Iterator[bytes]:
+    return iter(lambda: stream.read(2**18), b"")
+
+
+def read_stream(
+    stream: IO[bytes], name: str, source: Source, *, limit: int | None = None
+) -> Iterator[pl.DataFrame]:
+    """As `read_source`, from a stream that is open already. The end of `name` hints at the format."""
+    with reading(name), ExitStack() as stack:
+        stream, start = unpacked(stream)
+        named = FileName.of(name).format(source.format)
+        signed = next((format for pattern, format in _SIGNATURES if pattern.match(start)), None)
+        # Many programs save tab-separated text under a name that ends in .xls.
+        format = signed or (named if named != "excel" else None) or ("json" if _JSON.match(start) else "csv")
+        if source.sheet and format != "excel":
+            raise UsageError(f"`sheet` is for workbooks, and {name} is not one")
+        text = Decoder(stream, source.encoding, name)
+        if format in ("parquet", "arrow"):
+            frames = read_columnar(stream, name, format, limit)
+        elif format == "excel":
+            from rowcall.tables.workbook import read_workbook
+
+            file = on_disk(stream, stack)
+            frames = read_workbook(file, name=name, sheet=source.sheet, header=source.header, limit=limit)
+        elif format in ("json", "jsonl"):
+            frames = settled(head((records_frame(batch, name) for batch in read_records(text, name)), limit))
+        elif re.match(rb"\s*<(?:!doctype|html|\?xml|table)", start, re.IGNORECASE):
+            raise UsageError(f"{name} holds HTML or XML, not a table. Save it as CSV or xlsx")
+        else:
+            separator = source.separator or ("\t" if source.format == "tsv" else None)
+            frames = Delimited(text, name, separator, source.header).frames()
+        for frame in head(frames, limit):
+            if not frame.width and not frame.height and format in ("csv", "tsv", "excel"):
+                raise UsageError(f"{name} is empty: it needs at least a row of column names")
+            yield frame
+        text.report_guess()

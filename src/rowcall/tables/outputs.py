@@ -1,0 +1,189 @@
+"""Writing a table. Staging does all that is slow or can fail, and publishing makes the result appear."""
+
+import gzip
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Protocol, cast
+
+import polars as pl
+
+from rowcall.errors import RowcallError, RunStopped, UsageError
+from rowcall.flow.tables import Output
+from rowcall.tables.formats import FileName
+from rowcall.tables.formulas import Guard
+from rowcall.tables.inputs import unpacked
+from rowcall.tables.merge import distinct, key_columns, merged
+from rowcall.tables.places import Pipe, Place, cause_of, filename_of, locate
+from rowcall.tables.table import Table
+from rowcall.tables.union import stacked
+from rowcall.tables.writers import writer_for
+from rowcall.values.shelf import Shelf
+
+
+@dataclass(frozen=True)
+class Staged:
+    publish: Callable[[], None]
+    discard: Callable[[], None]
+    """Does nothing after `publish`."""
+    rows: int
+    """Of this run, without those that were there already."""
+    formulas: int = 0
+
+
+class Target(Protocol):
+    name: str
+    """For messages. It holds no password."""
+    identity: str
+    """The same for all targets that write to one file or table."""
+
+    def stage(self, table: Table) -> Staged:
+        """Raises RunStopped, and then leaves nothing behind."""
+
+    def exists(self) -> bool: ...
+
+    def fingerprint(self) -> str:
+        """Changes whenever rows are published."""
+
+    def beside(self, label: str, suffix: str | None = None) -> "Target":
+        """The file NAME.label.EXT, which is always replaced."""
+
+    def remove(self) -> None: ...
+
+
+def open_target(output: Output, folder: Path) -> Target:
+    """Raises UsageError if the output cannot be written. It changes nothing."""
+    if output.database:
+        from rowcall.tables.database_target import TableTarget
+
+        return TableTarget(output, folder)
+    assert output.path
+    target = FileTarget(locate(output.path, folder, output.storage), output)
+    target.check()
+    return target
+
+
+def in_working_folder(stem: str, label: str, suffix: str | None, output: Output) -> Target:
+    name = f"{stem}.{label}.{(suffix or 'csv').lstrip('.')}"
+    return FileTarget(locate(name, Path.cwd(), None), Output(path=name, formulas=output.formulas))
+
+
+@contextmanager
+def writing(name: str, error_type: type[RowcallError] = RunStopped) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, ValueError, pl.exceptions.PolarsError) as error:
+        raise error_type(f"cannot write {name}: {cause_of(error)}") from None
+
+
+class Counted:
+    """`rows` is the height of `table`, once that has been read to its end."""
+
+    def __init__(self, table: Table) -> None:
+        self.rows = 0
+
+        def frames() -> Iterator[pl.DataFrame]:
+            rows = 0
+            for frame in table.frames():
+                rows += frame.height
+                yield frame
+            self.rows = rows
+
+        self.table = replace(table, frames=frames)
+
+
+class FileTarget:
+    def __init__(self, place: Place, output: Output) -> None:
+        self.name = "standard output" if place.name == "-" else place.name
+        self.identity = place.identity
+        self._place = place
+        self._output = output
+        self._piped = isinstance(place, Pipe)
+        self._adds = output.mode in ("append", "merge") and not self._piped
+        self._file = FileName.of(filename_of(place))
+        format = self._file.format(output.format) or ("csv" if self._piped else None)
+        if not format or (format == "excel" and not output.format and self._file.suffix.lower() != ".xlsx"):
+            raise UsageError(
+                f"cannot write {self.name}: end its name in .csv, .tsv, .json, .jsonl, .parquet, .arrow or "
+                ".xlsx, or set `format`"
+            )
+        if self._file.gzip and format in ("parquet", "arrow", "excel"):
+            raise UsageError(f"cannot write {self.name}: only CSV, TSV and JSON files can end in .gz")
+        self._format = format
+
+    def check(self) -> None:
+        writer = writer_for(self._format, self._output)
+        with writing(self.name, UsageError):
+            self._place.check_writable()
+            if self._adds and self.exists():
+                with self._place.open() as stream:
+                    old, start = unpacked(stream)
+                    if start:
+                        next(writer.reread(old, self.name))
+
+    def exists(self) -> bool:
+        return bool(self.fingerprint())
+
+    def fingerprint(self) -> str:
+        with writing(self.name):
+            return self._place.fingerprint()
+
+    def remove(self) -> None:
+        with writing(self.name):
+            self._place.remove()
+
+    def beside(self, label: str, suffix: str | None = None) -> Target:
+        if self._piped:
+            return in_working_folder("rowcall", label, suffix, self._output)
+        stem, own, packed = self._file
+        ending = f".{suffix.lstrip('.')}" if suffix else own + packed
+        place = self._place.sibling(f"{stem}.{label}{ending}")
+        if suffix:
+            return FileTarget(place, Output(path=place.name, formulas=self._output.formulas))
+        return FileTarget(place, self._output.model_copy(update={"mode": None, "key": None}))
+
+    def stage(self, table: Table) -> Staged:
+        guarded = self._format in ("csv", "tsv") and self._output.formulas == "guard" and not self._piped
+        guard = Guard(table) if guarded and table.from_reply else None
+        new = Counted(guard.table if guard else table)
+        before = self.fingerprint() if self._adds else ""
+        with writing(self.name):
+            draft = self._place.draft()
+            try:
+                self._write(new.table, draft.file, add=bool(before))
+                draft.finish()
+            except BaseException:
+                draft.discard()
+                raise
+
+        def publish() -> None:
+            if self._adds and self.fingerprint() != before:
+                draft.discard()
+                raise RunStopped(f"{self.name} was changed by something else while rows were being added")
+            with writing(self.name):
+                draft.publish()
+
+        return Staged(publish, draft.discard, new.rows, guard.count if guard else 0)
+
+    def _write(self, table: Table, file: IO[bytes], *, add: bool) -> None:
+        writer = writer_for(self._format, self._output)
+        key = []
+        if self._output.key and any(frame.height for frame in table.frames()):
+            key = key_columns(table, self._output.key)
+            table = distinct(table, key)
+        with ExitStack() as stack:
+            if add:
+                stream, start = unpacked(stack.enter_context(self._place.open()))
+                shelf = stack.enter_context(closing(Shelf()))
+                old = Table.shelved(writer.reread(stream, self.name) if start else (), shelf)
+                numeric = [table.schema[name].is_numeric() for name in key]
+                table = writer.stored(table)
+                if key and any(frame.height for frame in old.frames()):
+                    table = merged(old, table, key, numeric, writer.key_text)
+                else:
+                    table = stacked([old, table])
+            if self._file.gzip:
+                packed = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+                file = cast(IO[bytes], stack.enter_context(packed))
+            writer.write(table, file, stored=add)

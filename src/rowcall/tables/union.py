@@ -1,0 +1,94 @@
+"""One type a column for rows whose types differ, with no value changed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
+
+import polars as pl
+
+from rowcall.tables.table import Table, empty
+from rowcall.values.columns import Schema
+from rowcall.values.shelf import Shelf
+
+
+def settled(loose: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """At least one frame, with the columns of all the loose frames."""
+    schema = Schema()
+    with closing(Shelf()) as shelf:
+        blocks = []
+        for frame in loose:
+            schema.add(frame)
+            blocks.append(shelf.put(frame))
+        for block in blocks:
+            yield schema.settle(block.load())
+        if not blocks:
+            yield pl.DataFrame()
+
+
+def aligned(tables: Sequence[Table]) -> list[Table]:
+    """The tables, each with its own columns, where a column that they share has one type in all."""
+    seen: dict[str, list[pl.DataType]] = {}
+    for table in tables:
+        for name, dtype in table.schema.items():
+            seen.setdefault(name, []).append(dtype)
+    wide = {
+        name: _widest(dtypes) for name, dtypes in seen.items() if any(each != dtypes[0] for each in dtypes)
+    }
+    if not wide:
+        return list(tables)
+    # A schema each, since one for all would take `a` and `a.b` for parent and child.
+    schemas = {name: Schema() for name in wide}
+
+    def loose(series: pl.Series) -> pl.DataFrame:
+        return series.alias("value").cast(wide[series.name].get(series.dtype, series.dtype)).to_frame()
+
+    def settle(frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.with_columns(
+            schemas[series.name].settle(loose(series)).to_series().alias(series.name)
+            for series in frame
+            if series.name in wide
+        )
+
+    for table in tables:
+        for frame in chain([empty(table.schema)], table.frames()):
+            for series in frame:
+                if series.name in wide:
+                    schemas[series.name].add(loose(series))
+    return [table.map(settle) for table in tables]
+
+
+def _widest(dtypes: list[pl.DataType]) -> dict[pl.DataType, pl.DataType]:
+    """Casts that lose nothing, and that let types of one family meet."""
+    decimals = [dtype for dtype in dtypes if isinstance(dtype, pl.Decimal)]
+    huge = any(dtype in (pl.UInt64, pl.Int128) for dtype in dtypes)
+    exact = pl.Decimal(38, max((dtype.scale for dtype in decimals), default=0))
+    casts: dict[pl.DataType, pl.DataType] = {}
+    for dtype in dtypes:
+        if dtype.is_integer() or dtype.is_decimal():
+            casts[dtype] = exact if decimals or huge else pl.Int64()
+        elif dtype.is_float():
+            casts[dtype] = pl.Float64()
+        elif isinstance(dtype, pl.Categorical | pl.Enum):
+            casts[dtype] = pl.String()
+        elif isinstance(dtype, pl.Datetime):
+            fine = any(getattr(each, "time_unit", None) == "ns" for each in dtypes)
+            casts[dtype] = pl.Datetime("ns" if fine else "us", dtype.time_zone and "UTC")
+    return casts
+
+
+def stacked(tables: Sequence[Table]) -> Table:
+    """The rows of all the tables, under the union of their columns."""
+    tables = aligned(tables)
+    schema = pl.Schema({name: dtype for table in tables for name, dtype in table.schema.items()})
+    fill = partial(with_all_columns, schema=schema)
+    return Table(schema, lambda: (fill(frame) for table in tables for frame in table.frames()))
+
+
+def with_all_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    present = {series.name: series for series in frame}
+    columns = {
+        name: present[name] if name in present else pl.Series(dtype=dtype).clear(frame.height)
+        for name, dtype in schema.items()
+    }
+    return pl.DataFrame(columns, height=frame.height)

@@ -1,0 +1,101 @@
+"""Reading one sheet of an xlsx, xls, xlsb or ods workbook."""
+
+import zipfile
+from collections.abc import Iterator
+from datetime import date, datetime, time
+from itertools import chain, islice
+from typing import IO, Any
+
+import polars as pl
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from rowcall.errors import UsageError
+from rowcall.tables.header import SAMPLE_ROWS, find_header, find_name, name_columns, no_such
+from rowcall.tables.places import cause_of
+from rowcall.tables.union import settled
+from rowcall.values.columns import column
+from rowcall.values.json import text
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+_BATCH_CELLS = 200_000
+
+
+def read_workbook(
+    stream: IO[bytes], *, name: str, sheet: str | None, header: int | None = None, limit: int | None = None
+) -> Iterator[pl.DataFrame]:
+    """At least one frame. `stream` must be able to seek. `header` is the number of the row of names."""
+    rows = sheet_rows(open_sheet(open_workbook(stream, name), name, sheet))
+    sample = list(islice(rows, SAMPLE_ROWS + (header or 0)))
+    texts = [[text(_whole(cell)) for cell in row] for row in sample]
+    at = find_header(texts) if header is None else header - 1
+    if at >= len(sample) > 0:
+        raise UsageError(f"{name} has no row {header} to take the column names from")
+    if not sample:
+        return iter([pl.DataFrame()])
+    titles = texts[at] if at >= 0 else [""] * len(texts[0])
+    # Any column may hold something further down, so those with no name are dropped only at the end.
+    names = name_columns(titles, [["x"] * len(titles)], name)
+    unnamed = {names[index] for index, title in enumerate(titles) if not title.strip()}
+    filler = [[""] * len(titles)] + ([sample[at]] if at >= 0 and len(titles) - len(unnamed) > 1 else [])
+    body = islice((row for row in chain(sample[at + 1 :], rows) if row not in filler), limit)
+
+    def loose() -> Iterator[pl.DataFrame]:
+        yield pl.DataFrame(schema=dict.fromkeys(names.values(), pl.Null))
+        while batch := list(islice(body, _BATCH_CELLS // len(titles) + 1)):
+            frame = pl.DataFrame(
+                dict(zip(names.values(), map(_column, zip(*batch, strict=True)), strict=True))
+            )
+            unnamed.difference_update([each for each in unnamed if frame[each].count()])
+            yield frame
+
+    return (frame.drop(unnamed) for frame in settled(loose()))
+
+
+def open_workbook(stream: IO[bytes], name: str) -> CalamineWorkbook:
+    try:
+        if zipfile.is_zipfile(stream):
+            with zipfile.ZipFile(stream) as archive:
+                if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+                    raise UsageError(f"{name} unpacks to more than the limit of 4 GiB for a workbook")
+        stream.seek(0)
+        return CalamineWorkbook.from_filelike(stream)
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UsageError(
+            f"{name} cannot be read as an xlsx, xls or ods workbook: {cause_of(error)}"
+        ) from None
+
+
+def open_sheet(book: CalamineWorkbook, name: str, sheet: str | None) -> CalamineSheet | None:
+    try:
+        if sheet is not None:
+            if (found := find_name(sheet, book.sheet_names)) is None:
+                raise UsageError(f"{name}: {no_such('sheet', sheet, book.sheet_names)}")
+            return book.get_sheet_by_name(found)
+        visible = (
+            book.get_sheet_by_name(each.name)
+            for each in book.sheets_metadata
+            if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
+        )
+        return next((each for each in visible if each.height), None)
+    except CalamineError as error:
+        raise UsageError(f"{name} is damaged: {cause_of(error)}") from None
+
+
+def sheet_rows(sheet: CalamineSheet | None) -> Iterator[list[Any]]:
+    """Rows of equal length from the top of the sheet. An empty cell is the empty string."""
+    return iter(sheet.iter_rows()) if sheet and sheet.height else iter(())
+
+
+def _whole(cell: Any) -> Any:
+    """A spreadsheet holds 123 as 123.0."""
+    return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 1e21 else cell
+
+
+def _column(cells: tuple[Any, ...]) -> pl.Series:
+    values = [None if cell == "" else cell for cell in cells] if "" in cells else list(cells)
+    kinds = set(map(type, values))
+    if float in kinds:
+        values = list(map(_whole, values))
+    if date in kinds and datetime in kinds:
+        values = [datetime.combine(cell, time()) if type(cell) is date else cell for cell in values]
+    return column("", values)
