@@ -34,22 +34,22 @@ class Storage(Model):
     """The address of a compatible store, such as `https://minio.example:9000`."""
     region: str | None = None
     """The region of an S3 bucket."""
-    access_key: str | None = Field(None, repr=False)
+    access_key: str | None = Field(default=None, repr=False)
     """The S3 access key id, or the name of the Azure storage account."""
-    secret_key: str | None = Field(None, repr=False)
+    secret_key: str | None = Field(default=None, repr=False)
     """The S3 secret access key, the Azure account key, or the JSON key of a Google service account."""
-    session_token: str | None = Field(None, repr=False)
+    session_token: str | None = Field(default=None, repr=False)
     """The token of temporary S3 credentials, or an Azure shared access signature."""
     anonymous: bool = False
     """Send no credentials, for a public bucket."""
-    options: dict[str, str] = Field({}, repr=False)
+    options: dict[str, str] = Field(default={}, repr=False)
     """Any other setting, by its name in the obstore library."""
 
 
 class _Located(Model):
     path: Text | None = None
     """A file, or an `s3://`, `gs://` or `az://` address. `-` is standard input or output."""
-    database: str | None = Field(None, repr=False)
+    database: str | None = Field(default=None, repr=False)
     """A database URL, such as `sqlite:///shop.db` or `postgresql://user@host/shop`."""
     storage: Storage | None = None
     """Settings of the object store that holds `path`."""
@@ -82,7 +82,7 @@ class Source(_Located):
     """The character set of a text file, such as `windows-1252`. Default: detected."""
     separator: Separator | None = None
     """The character between the cells of a CSV file. Default: comma, semicolon, tab or bar, as detected."""
-    header: int | None = Field(None, ge=0)
+    header: int | None = Field(default=None, ge=0)
     """The number of the row that holds the column names, or 0 if there is none. Default: detected."""
     sql: str | None = None
     """The query whose result is the table."""
@@ -98,7 +98,7 @@ class Output(_Located):
 
     table: Text | None = None
     """The database table, as `name` or `schema.name`."""
-    from_: str | None = Field(None, alias="from")
+    from_: str | None = Field(default=None, alias="from")
     """The step whose rows are written. Default: the last."""
     where: str | None = None
     """An SQL condition that chooses the rows, such as `error IS NULL`."""

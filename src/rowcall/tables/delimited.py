@@ -164,7 +164,7 @@ class Delimited:
         """None if a row has a cell outside the columns."""
         places = [str(index) for index in range(len(self.header))]
         try:
-            # With a first line of ours, polars cannot take the data for a compressed file or a narrower table.
+            # After a first line of ours, polars cannot take the data for gzip or for a narrower table.
             frame = pl.read_csv(
                 self._separator.join(b'"%s"' % place.encode() for place in places) + b"\n" + data,
                 separator=self._separator.decode(),
@@ -193,8 +193,8 @@ class Delimited:
                         raise self._error(
                             data[:start],
                             f"the row has {len(cells)} cells, and the header names no column for cell "
-                            f"{index + 1}. Put quotes around a value that holds {self._separator.decode()!r}, "
-                            "or set `separator` or `header`",
+                            f"{index + 1}. Put quotes around a value that holds "
+                            f"{self._separator.decode()!r}, or set `separator` or `header`",
                         )
                     cells[index] = b""
             if width == 1 or cells != [b""]:

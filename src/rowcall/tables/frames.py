@@ -12,11 +12,10 @@ import polars as pl
 
 from rowcall.errors import UsageError
 from rowcall.tables.header import find_name
+from rowcall.tables.objects import loose_column
 from rowcall.tables.records import records_frame
 from rowcall.tables.table import Table, bounded
 from rowcall.tables.union import settled
-from rowcall.values.columns import column
-from rowcall.values.json import text
 
 ROW = "__rowcall_row"
 
@@ -86,18 +85,7 @@ def _as_polars(frame: Any) -> pl.DataFrame:
 
 
 def _from_objects(values: list[Any]) -> pl.Series:
-    try:
-        loose = column("", values)
-    except TypeError:
-        loose = column("", [None if value is None else _object_text(value) for value in values])
-    return pl.concat(settled([loose.to_frame()])).to_series()
-
-
-def _object_text(value: Any) -> str:
-    try:
-        return text(value)
-    except TypeError:
-        return str(value)
+    return pl.concat(settled([loose_column(values).to_frame()])).to_series()
 
 
 class _Arrow:

@@ -15,7 +15,7 @@ from rowcall.values.keys import MAX_COLUMNS
 
 
 def read_records(text: Decoder, name: str) -> Iterator[list[Any]]:
-    """Batches of records. The content tells the two formats apart, since files are often named for the other."""
+    """Batches of records. The content tells the two formats apart, as either may have the other's name."""
     blocks = iter(text)
     start = next(blocks, b"")
     if not start.strip():

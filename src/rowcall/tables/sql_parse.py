@@ -5,12 +5,12 @@ from functools import lru_cache
 from typing import Any, ClassVar
 
 import polars as pl
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.dialect import Dialect
 from sqlglot.errors import ParseError, SqlglotError
 from sqlglot.generator import Generator
 from sqlglot.parser import Parser
-from sqlglot.tokens import Tokenizer, TokenType
+from sqlglot.tokens import Tokenizer
 
 from rowcall.errors import SettingError
 from rowcall.tables.places import cause_of

@@ -1,0 +1,299 @@
+"""A database table as an output. Staging writes inside a transaction, and publishing commits it."""
+
+import io
+import secrets
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+import polars as pl
+import sqlalchemy as sa
+from sqlalchemy.exc import SAWarning, SQLAlchemyError
+
+from rowcall.errors import RunStopped, UsageError
+from rowcall.flow.tables import Output
+from rowcall.tables.database import Database
+from rowcall.tables.database_types import SqlType, changed_by, stored, type_for
+from rowcall.tables.header import find_name, no_such
+from rowcall.tables.merge import distinct, key_columns
+from rowcall.tables.outputs import Counted, Staged, Target, in_working_folder
+from rowcall.tables.places import LocalFile
+from rowcall.tables.table import Table, gathered
+
+_RIGHTS = {"replace": "INSERT DELETE", "append": "INSERT", "merge": "SELECT INSERT UPDATE"}
+_MARKS = {"qmark": "?", "format": "%s", "pyformat": "%s"}
+
+
+class _Transaction:
+    """The tables that one run stages in one database share it, since SQLite has one writer at a time."""
+
+    def __init__(self, database: Database) -> None:
+        self._created = database.file if database.file and not database.file.exists() else None
+        self.link = database.engine.connect()
+        self.fingerprints: dict[str, str] = {}
+        """Of each staged table, as everyone else still sees it."""
+        self.committed = False
+        if database.kind == "sqlite":
+            self.link.exec_driver_sql("PRAGMA busy_timeout = 60000")
+            self.link.exec_driver_sql("BEGIN IMMEDIATE")  # Python's driver would leave CREATE outside
+
+    def commit(self) -> None:
+        if not self.committed:
+            if self.link.closed:
+                raise ValueError("another table of this database could not be written")
+            with self.link:
+                self.link.commit()
+            self.committed = True
+
+    def close(self) -> None:
+        with suppress(SQLAlchemyError, OSError):
+            self.link.close()
+            if self._created and not self._created.stat().st_size:
+                self._created.unlink()
+
+
+_open: WeakValueDictionary[tuple[sa.URL, int], _Transaction] = WeakValueDictionary()
+
+
+class TableTarget:
+    def __init__(self, output: Output, folder: Path) -> None:
+        assert output.database and output.table
+        self._output = output
+        self._database = database = Database(output.database, folder)
+        schema, _, self._table = output.table.rpartition(".")
+        self._schema = schema or None
+        self.name = f"the table {output.table} in {database.name}"
+        self.identity = f"{database.identity} {output.table.lower() if database.file else output.table}"
+        with database.failing_as(UsageError, f"cannot write {self.name}"):
+            if database.file:
+                LocalFile(database.file, database.name, folder).check_writable()
+            if not database.file or database.file.exists():
+                with self._link() as link:
+                    self._check(link)
+
+    def _transaction(self) -> _Transaction | None:
+        transaction = _open.get((self._database.url, threading.get_ident()))
+        return transaction if transaction and not transaction.link.closed else None
+
+    @contextmanager
+    def _link(self) -> Iterator[sa.Connection]:
+        if transaction := self._transaction():
+            yield transaction.link
+        else:
+            with self._database.engine.connect() as link:
+                yield link
+
+    def _columns(self, link: sa.Connection) -> dict[str, SqlType] | None:
+        """None if there is no such table."""
+        inspector = sa.inspect(link)
+        if not inspector.has_table(self._table, self._schema):
+            return None
+        with warnings.catch_warnings(action="ignore", category=SAWarning):  # about types of extensions
+            return {each["name"]: each["type"] for each in inspector.get_columns(self._table, self._schema)}
+
+    def _check(self, link: sa.Connection) -> None:
+        columns = self._columns(link)
+        if columns is not None:
+            self._check_mode()
+            if self._table in sa.inspect(link).get_view_names(self._schema):
+                raise ValueError("it is a view")
+            for name in self._output.key or ():
+                if find_name(name, list(columns)) is None:
+                    raise ValueError(f"`key`: {no_such('column', name, list(columns))}")
+        if self._database.kind != "postgresql":
+            return
+        _check_length(self._table)
+        if link.scalar(sa.text("SHOW transaction_read_only")) == "on":
+            raise ValueError("the database is read-only")
+        if columns is None:
+            with link.begin_nested() as trial:
+                sa.Table(self._table, sa.MetaData(), schema=self._schema).create(link)
+                trial.rollback()
+            return
+        name = ".".join('"{}"'.format(part.replace('"', '""')) for part in self._parts())
+        for right in _RIGHTS[self._output.mode or "append"].split():
+            if not link.scalar(sa.select(sa.func.has_table_privilege(name, right))):
+                raise ValueError(f"this user lacks the {right} privilege on it")
+
+    def _check_mode(self) -> None:
+        if not self._output.mode:
+            raise ValueError("it exists already. Set `mode` to replace, append or merge")
+
+    def _parts(self) -> list[str]:
+        return [self._schema, self._table] if self._schema else [self._table]
+
+    def exists(self) -> bool:
+        return bool(self.fingerprint())
+
+    def fingerprint(self) -> str:
+        """The number of rows. That shows every append, and a replace or a merge is safe to repeat."""
+        if (transaction := self._transaction()) and self.identity in transaction.fingerprints:
+            return transaction.fingerprints[self.identity]
+        if self._database.file and not self._database.file.exists():
+            return ""
+        with self._database.failing_as(RunStopped, f"cannot read {self.name}"), self._link() as link:
+            if not sa.inspect(link).has_table(self._table, self._schema):
+                return ""
+            table = sa.table(self._table, schema=self._schema)
+            return f"{link.scalar(sa.select(sa.func.count()).select_from(table))} rows"
+
+    def beside(self, label: str, suffix: str | None = None) -> Target:
+        stem = "".join(letter if letter.isalnum() or letter in " -" else "_" for letter in self._table)
+        return in_working_folder(stem, label, suffix, self._output)
+
+    def remove(self) -> None:
+        with self._database.failing_as(RunStopped, f"cannot drop {self.name}"):  # noqa: SIM117
+            with self._database.engine.begin() as link:
+                sa.Table(self._table, sa.MetaData(), schema=self._schema).drop(link, checkfirst=True)
+
+    def stage(self, table: Table) -> Staged:
+        doing = f"cannot write {self.name}"
+        new = Counted(table)
+        with self._database.failing_as(RunStopped, doing):
+            transaction = self._transaction() or _Transaction(self._database)
+            _open[self._database.url, threading.get_ident()] = transaction
+            try:
+                transaction.fingerprints[self.identity] = self.fingerprint()
+                self._write(transaction.link, new.table)
+            except BaseException:
+                transaction.close()
+                raise
+
+        def publish() -> None:
+            with self._database.failing_as(RunStopped, doing):
+                transaction.commit()
+
+        return Staged(publish, transaction.close, new.rows)
+
+    def _write(self, link: sa.Connection, table: Table) -> None:
+        key: list[str] = []
+        if self._output.key and any(frame.height for frame in table.frames()):
+            key = key_columns(table, self._output.key)
+            for name in key:
+                if any(frame.get_column(name).has_nulls() for frame in table.frames()):
+                    raise ValueError(f"a row has no {name!r} to merge by. Leave such rows out with `where`")
+            table = distinct(table, key)
+        existing = self._columns(link)
+        if existing is not None:
+            self._check_mode()
+        elif not table.schema:
+            return
+        columns = self._prepare(link, table, existing, key)
+        target = sa.table(self._table, *map(sa.column, columns), schema=self._schema)
+        if existing is not None and self._output.mode == "replace":
+            link.execute(sa.delete(target))
+        if existing is not None and key:
+            names = dict(zip(table.schema, columns, strict=True))
+            self._merge(link, table, target, columns, [names[name] for name in key])
+        elif columns:
+            _load(link, table, self._parts(), columns)
+
+    def _prepare(
+        self, link: sa.Connection, table: Table, existing: dict[str, SqlType] | None, key: list[str]
+    ) -> dict[str, SqlType]:
+        """Makes the table or its missing columns. Gives the column that each of `table`'s goes to."""
+        kind = self._database.kind
+        preparer = link.dialect.identifier_preparer
+        alter = f"ALTER TABLE {'.'.join(map(preparer.quote, self._parts()))}"
+        columns: dict[str, SqlType] = {}
+        for name, dtype in table.schema.items():
+            free = [each for each in existing or () if each == name or each not in (*table.schema, *columns)]
+            found = find_name(name, free)
+            column = existing[found] if existing and found else type_for(dtype, kind)
+            changes = (changed_by(frame.get_column(name), column, kind) for frame in gathered(table.frames()))
+            if (value := next(filter(None, changes), None)) and not found:
+                column = sa.UnicodeText()
+            elif value and found and kind == "postgresql" and _widens(column, dtype):
+                column = sa.Numeric()
+                quoted = preparer.quote(found)
+                # Cast directly, a float would keep only 15 digits.
+                link.exec_driver_sql(f"{alter} ALTER {quoted} TYPE NUMERIC USING {quoted}::text::numeric")
+            elif value:
+                raise ValueError(
+                    f"its column {found!r} is {column.compile(link.dialect)}, which would change the value "
+                    f"{value[:60]!r}. Alter the column's type, or convert the values with `select`"
+                )
+            if not found and kind == "postgresql":
+                _check_length(name)
+            if not found and existing is not None:
+                link.exec_driver_sql(f"{alter} ADD {preparer.quote(name)} {column.compile(link.dialect)}")
+            columns[found or name] = column
+        if existing is None:
+            primary = key if kind in ("sqlite", "postgresql") else []  # others cannot index text
+            made = (
+                sa.Column(name, column, primary_key=name in primary, autoincrement=False)
+                for name, column in columns.items()
+            )
+            sa.Table(self._table, sa.MetaData(), *made, schema=self._schema).create(link)
+        return columns
+
+    def _merge(
+        self, link: sa.Connection, table: Table, target: Any, columns: dict[str, SqlType], key: list[str]
+    ) -> None:
+        new = sa.table(f"rowcall_{secrets.token_hex(6)}", *map(sa.column, columns))
+        link.execute(sa.select(target).where(sa.false()).into(new.name, temporary=True))
+        _load(link, table, [new.name], columns)
+        if self._database.kind == "postgresql":
+            link.exec_driver_sql(f"ANALYZE {new.name}")
+        same = sa.and_(*(target.c[name] == new.c[name] for name in key))
+        if values := {name: new.c[name] for name in columns if name not in key}:
+            link.execute(sa.update(target).where(same).values(values))
+        absent = sa.select(new).select_from(new.outerjoin(target, same)).where(target.c[key[0]].is_(None))
+        link.execute(sa.insert(target).from_select(list(columns), absent))
+
+
+def _widens(column: SqlType, dtype: pl.DataType) -> bool:
+    """A price that was a whole number in every row of the first run need not be in the next."""
+    return isinstance(column, sa.BigInteger | sa.Double) and dtype.is_numeric()
+
+
+def _check_length(name: str) -> None:
+    if len(name.encode()) > 63:
+        raise ValueError(f"PostgreSQL would cut the name {name!r} to 63 bytes. Give it a shorter one")
+
+
+def _load(link: sa.Connection, table: Table, name: list[str], columns: dict[str, SqlType]) -> None:
+    copies = link.dialect.driver == "psycopg"
+    cells = [
+        stored(pl.nth(at), dtype, column, as_text=copies).alias(str(at))
+        for at, (dtype, column) in enumerate(zip(table.schema.dtypes(), columns.values(), strict=True))
+    ]
+    frames = (frame.select(cells) for frame in gathered(table.frames()))
+    (_copy if copies else _insert)(link, frames, name, list(columns))
+
+
+def _copy(link: sa.Connection, frames: Iterator[pl.DataFrame], name: list[str], columns: list[str]) -> None:
+    from psycopg.sql import SQL, Identifier
+
+    statement = SQL("COPY {} ({}) FROM STDIN (FORMAT csv)").format(
+        Identifier(*name), SQL(", ").join(map(Identifier, columns))
+    )
+    driver: Any = link.connection.driver_connection
+    with driver.cursor() as cursor, cursor.copy(statement) as copy:
+        for frame in frames:
+            buffer = io.BytesIO()
+            # Without quotes, the text \. would end the data.
+            frame.write_csv(buffer, include_header=False, quote_style="non_numeric")
+            copy.write(buffer.getvalue())
+
+
+def _insert(link: sa.Connection, frames: Iterator[pl.DataFrame], name: list[str], columns: list[str]) -> None:
+    quote = link.dialect.identifier_preparer.quote
+    marks = (_MARKS.get(link.dialect.paramstyle, f":{at}") for at in range(1, len(columns) + 1))
+    statement = (
+        f"INSERT INTO {'.'.join(map(quote, name))} ({', '.join(map(quote, columns))}) "
+        f"VALUES ({', '.join(marks)})"
+    )
+    for frame in frames:
+        link.exec_driver_sql(statement, list(zip(*map(_values, frame), strict=True)))
+
+
+def _values(series: pl.Series) -> list[Any]:
+    values = series.to_list()
+    if series.dtype.is_float() and series.is_nan().any():  # SQLite would store NaN as null
+        return ["NaN" if value != value else value for value in values]
+    return values
