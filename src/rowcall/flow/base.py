@@ -1,6 +1,7 @@
 """The base of every model, and the quantities that flows spell as text."""
 
 import re
+from decimal import Decimal
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
@@ -12,6 +13,7 @@ class Model(BaseModel):
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
+        coerce_numbers_to_str=True,
         defer_build=True,
         hide_input_in_errors=True,
         populate_by_name=True,
@@ -36,8 +38,8 @@ _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "m
 
 
 def _quantity(value: Any, units: dict[str, Any], expected: str) -> float:
-    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e18:
-        return value
+    if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and 0 <= value < 10**18:
+        return float(value)
     match = _QUANTITY.fullmatch(value) if isinstance(value, str) and value.strip() else None
     if not match or match[2].lower() not in units:
         raise ValueError(f"expected {expected}")

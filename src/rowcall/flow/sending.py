@@ -1,0 +1,58 @@
+"""The keys that describe one request."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from rowcall.flow.base import Model
+
+BODIES = ("json_", "form", "xml", "text")
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
+
+
+Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"], BeforeValidator(_upper)]
+
+
+class Fields(Model):
+    headers: dict[str, Any] = {}
+    """Request headers, by name."""
+    query: dict[str, Any] = {}
+    """Query parameters. A list repeats the name, and a name with no value is sent bare."""
+    cookies: dict[str, Any] = {}
+    """Cookies to send, by name."""
+
+
+class Sending(Fields):
+    url: str = ""
+    """The address, with placeholders such as `${word}`. A relative one joins `base_url`."""
+    method: Method | None = None
+    """The HTTP method. Default: GET, or POST if there is a body."""
+    json_: Any = Field(None, alias="json")
+    """A JSON body: data with placeholders, or `{jsonata: EXPRESSION}` over the row."""
+    form: dict[str, Any] | None = None
+    """A URL-encoded form body, by field."""
+    xml: str | None = None
+    """An XML body. Values are escaped."""
+    text: str | None = None
+    """A plain text body."""
+
+    @property
+    def verb(self) -> str:
+        return self.method or ("POST" if self._bodies() else "GET")
+
+    def _bodies(self) -> list[str]:
+        return [name.rstrip("_") for name in BODIES if getattr(self, name) is not None]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_url(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_body(self) -> Self:
+        if len(bodies := self._bodies()) > 1:
+            raise ValueError(f"a request has one body, not both `{bodies[0]}` and `{bodies[1]}`")
+        return self

@@ -1,0 +1,209 @@
+"""The steps of a flow: calls, `where` and `select`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, PositiveInt, Tag, model_validator
+
+from rowcall.flow.base import Model, Seconds, Size, listed
+from rowcall.flow.connection import Connection
+from rowcall.flow.reading import Reading
+from rowcall.flow.sending import Sending
+from rowcall.flow.tables import Names
+
+Place = Literal["query", "header", "body"]
+
+_PAGING_KEYS = {
+    "auto": {"total"},
+    "none": set(),
+    "page": {"param", "in_", "start", "size_param", "size", "total", "total_pages", "more"},
+    "offset": {"param", "in_", "start", "size_param", "size", "total", "more"},
+    "cursor": {"param", "in_", "start", "size_param", "size", "total", "more", "path", "header"},
+    "link": {"in_", "size_param", "size", "total", "more", "path", "header"},
+}
+
+
+class Paginate(Model):
+    """How to get from one page to the next. A word stands for `type`."""
+
+    type: Literal["auto", "none", "page", "offset", "cursor", "link"]
+    """`auto` follows the Link header and next URLs. The others are for APIs that need to be told."""
+    param: str | None = None
+    """The name of the page number, offset or cursor. In a JSON body it may be nested: `page.after`."""
+    in_: Place = Field("query", alias="in")
+    """Where `param` and `size_param` go."""
+    start: int | str | None = None
+    """The first page number (default 1), offset (default 0) or cursor (default: none is sent)."""
+    size_param: str | None = None
+    """The name of the page size."""
+    size: PositiveInt | None = None
+    """The page size to ask for. A server may send fewer; paging goes on."""
+    path: str | None = None
+    """Where the reply holds the next cursor or link. `$.data[-1].id` is the last record's id."""
+    header: str | None = None
+    """The reply header that holds the next cursor or link, instead of `path`."""
+    more: str | None = None
+    """Where the reply says whether more pages exist."""
+    total: str | None = None
+    """Where the reply holds the number of records in all pages: a path, or `header:X-Total-Count`."""
+    total_pages: str | None = None
+    """Where the reply holds the number of pages: a path, or `header:NAME`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short(cls, value: Any) -> Any:
+        return {"type": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key in sorted(self.model_fields_set - _PAGING_KEYS[self.type] - {"type"}):
+            raise ValueError(f"`{key.rstrip('_')}` does not go with `type: {self.type}`")
+        if self.type == "cursor" and not (self.param and (self.path or self.header)):
+            raise ValueError("`type: cursor` needs `param`, and `path` or `header` to read the cursor from")
+        if self.size_param and not self.size:
+            raise ValueError("`size_param` needs `size`")
+        if self.type in ("page", "offset") and not str(self.start or 0).isdecimal():
+            raise ValueError("`start` must be a whole number")
+        return self
+
+
+class Batch(Model):
+    """Many rows a call. A number stands for `size`."""
+
+    size: int = Field(ge=1, le=10_000)
+    """The most rows in one call."""
+    match: dict[str, str] | None = None
+    """Pairs each input column with the field of a record that repeats it. Default: by position."""
+    separator: str = ","
+    """What stands between the rows' values in a URL, header or form field."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short(cls, value: Any) -> Any:
+        return {"size": value} if type(value) in (int, str) else value
+
+
+class Poll(Model):
+    """The step's request starts a job. Its rows are read from the reply that says the job is done."""
+
+    url: str | None = None
+    """The job's status. Placeholders name fields of the first reply, or columns. Default: its Location."""
+    until: str | None = None
+    """A JSONata condition that holds once the job is done. Default: a status other than 202."""
+    fail_if: str | None = None
+    """A JSONata condition that holds if the job has failed."""
+    every: Seconds = 2
+    """The wait between two looks at a job."""
+    timeout: Seconds = 3600
+    """How long a job may take before its row fails."""
+    result: str | None = None
+    """Where to read the rows, if not in the last status. Placeholders name fields of that status too."""
+
+
+class Cache(Model):
+    """Answers kept between runs. A time stands for `ttl`."""
+
+    ttl: Seconds
+    """How long an answer is used without asking. After that it is revalidated, or fetched again."""
+    max_size: Size = 10**9
+    """The size past which the answers that were stored first are dropped. Default: 1GB."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Cache) else {"ttl": value}
+
+
+class Incremental(Model):
+    """Fetch only what is new since the last whole run."""
+
+    path: str
+    """The field of a record that only grows: a time of change, or a running number."""
+    param: str | None = None
+    """The parameter that takes the highest value so far. Without it, old records are fetched and dropped."""
+    in_: Place = Field("query", alias="in")
+    """Where `param` goes."""
+    start: int | str | None = None
+    """The bound of the first run. Default: none."""
+    key: Names | None = None
+    """The field or fields that identify a record. With it, outputs merge by default; without, they append."""
+
+
+class Named(Model):
+    name: str | None = None
+    """What `from`, `--step` and the summary call this step. Default: `step1`, `step2` and so on."""
+    from_: str | None = Field(None, alias="from")
+    """The step whose table this one works on, or `input`. Default: the step before."""
+
+
+class Call(Reading, Connection, Sending, Named):
+    """An API call for each row."""
+
+    connection: str | None = None
+    """The name of a connection in this flow, or of a shared one."""
+    on_error: Literal["fail", "skip", "keep"] = "fail"
+    """A failed row stops the run, goes to a file of rejected rows, or stays with `status_code` and `error`."""
+    paginate: Paginate | None = None
+    """How to get every page. Default: `auto` for an import, `none` for a lookup."""
+    max_pages: PositiveInt | None = None
+    """The most pages to fetch for each input row."""
+    max_rows: NonNegativeInt | None = None
+    """The most rows that the step gives."""
+    batch: Batch | None = None
+    """Many rows a call: `{size, match}`."""
+    poll: Poll | None = None
+    """Start a job, wait for it, then read it: `{url, until, every, fail_if}`."""
+    idempotent: bool = False
+    """This POST or PATCH only reads, so it may be retried, merged with its like and cached."""
+    idempotency_key: str | None = None
+    """The header that makes a write safe to repeat. Each row gets a key that lasts across retries and resumes."""
+    dedupe: bool = True
+    """Send identical reads once a run."""
+    cache: Cache | None = None
+    """Keep answers between runs for this long, such as `7d`."""
+    incremental: Incremental | None = None
+    """Fetch only what is new since the last whole run: `{path, param, start, key}`."""
+
+    @property
+    def writes(self) -> bool:
+        return self.verb not in ("GET", "HEAD") and not self.idempotent
+
+    @model_validator(mode="after")
+    def _check_call(self) -> Self:
+        if not self.url and not (self.base_url or self.connection):
+            raise ValueError("a step needs `url`, `where` or `select`")
+        pages = self.paginate and self.paginate.type != "none"
+        for key, given in dict(paginate=pages, poll=self.poll, save_to=self.save_to).items():
+            if self.batch and given:
+                raise ValueError(f"`batch` does not go with `{key}`")
+        if self.incremental and (self.batch or self.poll):
+            raise ValueError("`incremental` does not go with `batch` or `poll`")
+        if self.cache and self.writes:
+            raise ValueError(f"a {self.verb} is not cached. If it only reads, add `idempotent: true`")
+        return self
+
+
+class Where(Named):
+    """The rows for which a condition holds."""
+
+    where: str
+    """An SQL condition, such as `total > 100 AND status <> 'open'`."""
+
+
+class Select(Named):
+    """Pick, rename and compute columns."""
+
+    select: dict[str, str] | Annotated[list[str], BeforeValidator(listed)]
+    """A list of columns, `*` and `expression AS name`, or `name: expression`."""
+
+
+def _kind(value: Any) -> str:
+    keys = value if isinstance(value, dict) else getattr(value, "model_fields_set", ())
+    if "url" in keys:
+        return "<call>"
+    return "<where>" if "where" in keys else "<select>" if "select" in keys else "<call>"
+
+
+Step = Annotated[
+    Annotated[Call, Tag("<call>")] | Annotated[Where, Tag("<where>")] | Annotated[Select, Tag("<select>")],
+    Discriminator(_kind),
+]

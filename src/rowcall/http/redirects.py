@@ -1,0 +1,40 @@
+"""Following a redirect without taking credentials to another origin."""
+
+import msgspec
+
+from rowcall.errors import RowError
+from rowcall.reply.message import Reply
+from rowcall.request import urls
+from rowcall.request.message import Request
+
+STATUSES = frozenset({301, 302, 303, 307, 308})
+
+
+def redirected(request: Request, reply: Reply, *, keep_headers: bool) -> Request | None:
+    """The next request, or None if the reply names no place. Raises RowError for a place that is refused."""
+    location = reply.header("location")
+    if not location:
+        return None
+    url = urls.resolve(request.url, location.encode("latin-1").decode(errors="replace"))
+    if not urls.same_origin(request.url, url):
+        if request.url.lower().startswith("https:") and url.lower().startswith("http:") and keep_headers:
+            raise RowError("a redirect leads from https to http, where the credentials would travel in clear")
+        following = request.with_url(url) if keep_headers else request.abroad(url)
+    else:
+        following = request.with_url(url)
+    if request.method in ("GET", "HEAD") or not _turns_into_get(request, reply.status, url):
+        return following
+    headers = tuple(pair for pair in following.headers if not pair[0].lower().startswith("content-"))
+    return msgspec.structs.replace(following, method="GET", headers=headers, body=None)
+
+
+def _turns_into_get(request: Request, status: int, url: str) -> bool:
+    if status == 301 and _path(url) == _path(request.url):
+        return (
+            False  # The same resource under https or with a slash: as a GET, the write would be lost unseen.
+        )
+    return status == 303 or (status in (301, 302) and request.method == "POST")
+
+
+def _path(url: str) -> str:
+    return url.partition("?")[0].partition("//")[2].partition("/")[2].rstrip("/")

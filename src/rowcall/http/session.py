@@ -1,0 +1,63 @@
+"""What all the calls of one run share."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rowcall.http.faults import Unanswered
+from rowcall.http.gate import Gates
+from rowcall.http.loop import Loop
+from rowcall.http.transport import Transport
+from rowcall.reply.message import Reply
+from rowcall.request.message import Request
+from rowcall.request.placeholders import Constants
+
+T = TypeVar("T")
+Observer = Callable[[Request, Reply | Unanswered, float], None]
+"""Sees each exchange, unmasked, with the seconds that it took."""
+
+
+@dataclass(slots=True)
+class Traffic:
+    calls: int = 0
+    statuses: Counter[int] = field(default_factory=Counter)
+    """0 counts the calls that got no reply."""
+    milliseconds: Counter[int] = field(default_factory=Counter)
+
+
+class Session:
+    def __init__(self, constants: Constants, folder: Path, scratch: Path | None = None) -> None:
+        self.constants = constants
+        self.folder = folder
+        """What paths in the flow are relative to."""
+        self.loop = Loop()
+        self.transport = Transport(self.loop, scratch)
+        self.gates = Gates(self.loop)
+        self.allowance: float = math.inf
+        """The calls that may still start. A task that finds none left waits for ever."""
+        self.denied = False
+        """A task found no call left."""
+
+    def complete(self, work: Coroutine[Any, Any, T], each_turn: Callable[[], None] = lambda: None) -> T:
+        """Run the loop until `work` is done."""
+        results: list[T] = []
+
+        async def main() -> None:
+            results.append(await work)
+
+        self.loop.start(main())
+        while not results:
+            self.transport.poll()
+            self.loop.turn()
+            if not results:
+                each_turn()
+        return results[0]
+
+    def close(self) -> None:
+        for task in self.loop.ready:
+            task.close()
+        self.transport.close()
+        self.loop.close()

@@ -1,0 +1,220 @@
+"""One exchange with a server, through libcurl. No redirect is followed and nothing is retried here."""
+
+import os
+import time
+from pathlib import Path
+from typing import IO, Any
+
+import pycurl
+
+from rowcall.errors import RunStopped
+from rowcall.http.faults import unanswered
+from rowcall.http.loop import Loop, Task
+from rowcall.reply.message import LargeBody, Reply
+from rowcall.request.message import Headers, Request
+
+IN_MEMORY = 8 * 2**20
+"""A larger body goes to a file as it arrives."""
+
+
+class Transport:
+    """The connections of one run."""
+
+    def __init__(self, loop: Loop, scratch: Path | None = None) -> None:
+        self.loop = loop
+        self.scratch = scratch
+        self.multi = pycurl.CurlMulti()
+        # By default the pool shrinks with the number of transfers, and closes connections that are needed.
+        self.multi.setopt(pycurl.M_MAXCONNECTS, 512)
+        self.handles: dict[pycurl.Curl, Handle] = {}
+
+    def poll(self) -> None:
+        """Move the transfers along and wake the tasks whose replies are whole. Waits if no task is ready."""
+        self._collect()
+        if wait := self.loop.idle_time():
+            if (limit := self.multi.timeout()) >= 0:
+                wait = min(wait, limit / 1000)
+            if any(self.multi.fdset()):
+                self.multi.select(wait)
+            else:
+                time.sleep(min(wait, 0.002) if self.in_flight() else wait)
+            self._collect()
+
+    def _collect(self) -> None:
+        multi, handles, wake = self.multi, self.handles, self.loop.ready.append
+        multi.perform()
+        _, whole, failed = multi.info_read(len(handles) + 1)
+        for curl, code, detail in failed:
+            handles[curl].fault = code, detail
+            whole.append(curl)
+        for curl in whole:
+            multi.remove_handle(curl)
+            wake(handles[curl].task)
+
+    def in_flight(self) -> list["Handle"]:
+        return [handle for handle in self.handles.values() if handle.request]
+
+    def close(self) -> None:
+        for curl in self.handles:
+            curl.close()
+        self.multi.close()
+
+
+class Pool:
+    """Handles that share their settings. With `once`, libcurl is kept from sending a request a second time."""
+
+    def __init__(
+        self, transport: Transport, options: dict[int, Any], *, timeout: float, max_response: int, once: bool
+    ) -> None:
+        self.transport = transport
+        self.timeout = timeout
+        self.max_response = max_response
+        self.once = once
+        self.idle: list[Handle] = []
+        self.options = {
+            pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
+            pycurl.PATH_AS_IS: 1,
+            pycurl.NOSIGNAL: 1,
+            pycurl.TCP_KEEPALIVE: 1,
+            pycurl.ACCEPT_ENCODING: "",
+            pycurl.BUFFERSIZE: 2**17,
+            pycurl.TIMEOUT_MS: max(1, min(int(timeout * 1000), 2**31 - 1)),
+            pycurl.CONNECTTIMEOUT: 30,
+            pycurl.MAXFILESIZE_LARGE: max_response,
+        } | options
+
+    def start(self, request: Request) -> "Handle":
+        """The current task then parks, and calls `finish` on the handle when it wakes."""
+        handle = self.idle.pop() if self.idle else Handle(self)
+        curl, transport = handle.curl, self.transport
+        curl.setopt(pycurl.URL, request.url)
+        if request.headers is not handle.headers:
+            curl.setopt(pycurl.HTTPHEADER, _header_lines(request))
+            handle.headers = request.headers
+        if request.body is not None or request.method != handle.method:
+            handle.set_body(request)
+        handle.request = request
+        handle.task = transport.loop.current
+        transport.multi.add_handle(curl)
+        return handle
+
+
+class Handle:
+    __slots__ = (
+        *("curl", "fault", "head", "headers", "large", "method", "parts"),
+        *("pool", "request", "sends", "size", "task", "upload"),
+    )
+    task: Task
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+        self.curl = curl = pycurl.Curl()
+        self.request: Request | None = None
+        self.headers: Headers | None = None
+        self.method: str | None = "GET"
+        self.head: list[bytes] = []
+        self.parts: list[bytes] = []
+        self.size = self.sends = 0
+        self.large: LargeBody | OSError | None = None
+        self.upload: IO[bytes] | None = None
+        self.fault: tuple[int, str] | None = None
+        for option, value in pool.options.items():
+            curl.setopt(option, value)
+        curl.setopt(pycurl.HEADERFUNCTION, self.head.append)
+        curl.setopt(pycurl.WRITEFUNCTION, self._write)
+        if pool.once:
+            curl.setopt(pycurl.PREREQFUNCTION, self._before_send)
+        pool.transport.handles[curl] = self
+
+    def set_body(self, request: Request) -> None:
+        curl, method, body = self.curl, request.method, request.body
+        self.method = method if body is None else None
+        curl.setopt(pycurl.HTTPGET, 1)  # forgets the last body
+        if body is None and method in ("POST", "PUT", "PATCH"):
+            body = b""
+        if isinstance(body, bytes):
+            curl.setopt(pycurl.POSTFIELDSIZE_LARGE, len(body))
+            curl.setopt(pycurl.POSTFIELDS, body)
+        elif body is not None:
+            self.upload = upload = body.open()
+            curl.setopt(pycurl.UPLOAD, 1)
+            curl.setopt(pycurl.INFILESIZE_LARGE, body.size)
+            curl.setopt(pycurl.READFUNCTION, upload.read)
+            curl.setopt(pycurl.SEEKFUNCTION, lambda offset, whence: upload.seek(offset, whence) and 0)
+        elif method == "HEAD":
+            curl.setopt(pycurl.NOBODY, 1)
+        curl.setopt(pycurl.CUSTOMREQUEST, method)
+
+    def _before_send(self, *addresses: object) -> int:
+        """libcurl sends a request again by itself when a reused connection dies before any reply."""
+        self.sends += 1
+        challenged = bool(self.head) and self._was_challenged()
+        return pycurl.PREREQFUNC_OK if self.sends == 1 or challenged else pycurl.PREREQFUNC_ABORT
+
+    def _was_challenged(self) -> bool:
+        statuses = [line.split()[1] for line in self.head if line.startswith(b"HTTP/")]
+        return sum(status in (b"401", b"407") for status in statuses) >= self.sends - 1
+
+    def _write(self, data: bytes) -> int | None:
+        self.parts.append(data)
+        self.size += len(data)
+        return self._spill() if self.size > IN_MEMORY else None
+
+    def _spill(self) -> int | None:
+        try:
+            self.large = large = self.large or LargeBody(self.pool.transport.scratch)
+            assert isinstance(large, LargeBody)
+            large.writer.writelines(self.parts)
+            large.writer.flush()
+        except OSError as error:
+            self.large = error
+            return 0
+        finally:
+            self.parts.clear()
+        return None
+
+    def finish(self) -> Reply:
+        """Raises Unanswered."""
+        request, head, large, sends, fault = (
+            self.request,
+            b"".join(self.head),
+            self.large,
+            self.sends,
+            self.fault,
+        )
+        assert request
+        body = b"".join(self.parts)
+        self.head.clear()
+        self.parts.clear()
+        self.size = self.sends = 0
+        self.request = self.large = self.fault = None
+        pool = self.pool
+        pool.idle.append(self)
+        if self.upload:
+            self.upload.close()
+            self.upload = None
+        if isinstance(large, OSError):
+            raise RunStopped(f"cannot store a large reply: {os.strerror(large.errno or 0)}")
+        if large is not None:
+            large.writer.close()
+        if fault:
+            sent = bool(sends if pool.once else self.curl.getinfo(pycurl.REQUEST_SIZE))
+            raise unanswered(*fault, sent=sent, timeout=pool.timeout, max_response=pool.max_response)
+        # A proxy's answer to CONNECT, an interim reply or a challenge comes before the reply's own head.
+        if (at := head.rfind(b"\nHTTP/")) > 0:
+            head = head[at + 1 :]
+        return Reply(
+            self.curl.getinfo(pycurl.RESPONSE_CODE), head, body if large is None else large, request.url
+        )
+
+
+def _header_lines(request: Request) -> list[bytes]:
+    # `Name:` takes away a header that libcurl would add, and `Name;` sends an empty one.
+    lines = [_line(f"{name}: {value}" if value.strip() else f"{name};") for name, value in request.headers]
+    given = {name.lower() for name, _ in request.headers}
+    return lines + [name.encode() + b":" for name in ("expect", "content-type") if name not in given]
+
+
+def _line(text: str) -> bytes:
+    """Servers read header bytes as Latin-1, so that is what gives them the value back where it can."""
+    return text.encode("latin-1" if text.isascii() or max(text) <= "\xff" else "utf-8")

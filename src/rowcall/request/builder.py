@@ -1,0 +1,176 @@
+"""A step's request, compiled once into a function of the row."""
+
+import re
+from collections.abc import Callable
+from http.cookies import SimpleCookie
+from typing import Any
+
+import msgspec
+
+from rowcall.errors import RowError, SettingError
+from rowcall.flow.connection import Connection
+from rowcall.flow.sending import Sending
+from rowcall.request import urls
+from rowcall.request.address import compile_address
+from rowcall.request.bodies import compile_body, compile_pairs
+from rowcall.request.message import Headers, Request
+from rowcall.request.placeholders import Placeholder, Row, Scope, joined, parse
+from rowcall.request.secrets import is_credential, map_credentials
+from rowcall.values.json import dumps, loads, text
+from rowcall.version import VERSION
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f]")
+_COOKIE_VALUE = re.compile(r"[!#-+\--:<-\[\]-~]*")
+
+
+class Builder:
+    """`connection` has the step's own settings laid over it. `standing` names the query keys of a named one."""
+
+    def __init__(
+        self, spec: Sending, connection: Connection, scope: Scope, standing: tuple[str, ...] = ()
+    ) -> None:
+        self._secrets = scope.constants.secrets
+        self.has_credentials = _note_credentials(spec, connection, scope)
+        self.method = spec.verb
+        self._address = compile_address(connection.base_url, spec.url, scope)
+        self.home = self._address.home
+        if self._address.open and not self.home and self.has_credentials:
+            raise SettingError(
+                "the server comes from a cell, so the credentials could go anywhere. "
+                "Set `base_url` to the server that they belong to",
+                "url",
+            )
+        self._standing = standing
+        self._query = compile_pairs(connection.query, scope) if connection.query else None
+        self._body = compile_body(spec, scope)
+        self._max_body = connection.max_request
+        uses = scope.uses
+        self._headers = self._compile_headers(connection, scope)
+        self.fixed_headers: Headers | None = None
+        if scope.uses == uses:
+            try:
+                self.fixed_headers = self._headers(())
+            except RowError as error:
+                raise SettingError(str(error), "headers") from None
+        self._check_origin = self._address.may_leave
+
+    def _compile_headers(self, connection: Connection, scope: Scope) -> Callable[[Row], Headers]:
+        fields: dict[str, Callable[[Row], str]] = {}
+        given = {name.lower() for name in connection.headers}
+        if "user-agent" not in given:
+            fields["User-Agent"] = scope.text(connection.user_agent or f"rowcall/{VERSION}")
+        if self._body and "content-type" not in given:
+            fields["Content-Type"] = joined([self._body.content_type])
+        for name, value in connection.headers.items():
+            if not _TOKEN.fullmatch(name):
+                raise SettingError(f"{name!r} cannot be the name of a header", "headers", name)
+            if name.lower() != "content-length":
+                fields[name] = scope.text(value)
+        if connection.cookies:
+            name = next((name for name in fields if name.lower() == "cookie"), "Cookie")
+            parts: list[str | Callable[[Row], str]] = [fields[name]] if name in fields else []
+            for key, value in connection.cookies.items():
+                if not _TOKEN.fullmatch(key):
+                    raise SettingError(f"{key!r} cannot be the name of a cookie", "cookies", key)
+                parts += ["; " if parts else "", f"{key}=", _cookie(scope.text(value))]
+            fields[name] = joined(parts)
+        return lambda row: tuple([(name, header_value(name, write(row))) for name, write in fields.items()])
+
+    def build(self, row: Row) -> Request:
+        """Raises NoCall or RowError."""
+        url = self._address.render(row)
+        request = Request(self.method, url, self.fixed_headers or self._headers(row))
+        if self._body:
+            request.body = body = self._body.render(row)
+            if self._max_body is not None:
+                size = len(body) if isinstance(body, bytes) else body.size
+                if size > self._max_body:
+                    raise RowError(
+                        f"the body has {size:,} bytes, more than `max_request` ({self._max_body:,})"
+                    )
+        if self._check_origin and not urls.same_origin(self.home or url, url):
+            return request.abroad(url)
+        if self._query:
+            add = urls.with_missing if "?" in url else urls.with_query
+            request.url = add(url, self._query(row))
+        return request
+
+    def follow(self, first: Request, url: str) -> Request:
+        """The request for a link that the reply to `first` led to."""
+        if not urls.same_origin(first.url, url):
+            return first.abroad(url)
+        again = [
+            pair
+            for name, pair in urls.query_pairs(first.url)
+            if name in self._standing or is_credential(name) or self._secrets.mask(pair) != pair
+        ]
+        return first.with_url(urls.with_missing(url, "&".join(again)))
+
+
+def header_value(name: str, value: str) -> str:
+    if _CONTROL.search(value):
+        raise RowError(f"the header {name} would hold a line break or control character")
+    return value
+
+
+def _cookie(write: Callable[[Row], str]) -> Callable[[Row], str]:
+    def quoted(row: Row) -> str:
+        value = write(row)
+        if _COOKIE_VALUE.fullmatch(value):
+            return value
+        return str(SimpleCookie().value_encode(value.encode().decode("latin-1"))[1])
+
+    return quoted
+
+
+def _note_credentials(spec: Sending, connection: Connection, scope: Scope) -> bool:
+    """Make the run's secrets know each credential of this step. True if it has any."""
+    constants = scope.constants
+    found = []
+
+    def note(name: str, template: str) -> str:
+        pieces = parse(template)
+        if pieces and not any(
+            isinstance(piece, Placeholder) and piece.source == "column" for piece in pieces
+        ):
+            value = constants.expand(template)
+            # In `Bearer abc`, the token alone is as secret.
+            found.append(
+                constants.secrets.add(value.split()[-1] if re.fullmatch(r"\w+ +\S+", value) else value)
+            )
+        return template
+
+    data = connection.model_dump(by_alias=True, exclude_unset=True, exclude={"storage", "test"})
+    data |= spec.model_dump(by_alias=True, exclude_unset=True, include=set(Sending.model_fields) - set(data))
+    map_credentials(data, note)
+    for name, value in connection.headers.items():
+        if "${env:" in str(value):
+            note(name, value)
+    return bool(found) or "${secret:" in repr(data)
+
+
+def with_value(request: Request, place: str, name: str, value: Any) -> Request:
+    """`request` with a paging or incremental value in its query, a header or its body."""
+    if place == "query":
+        return request.with_url(urls.with_param(request.url, name, text(value)))
+    if place == "header":
+        return request.with_header(name, header_value(name, text(value)))
+    body = request.body or b"{}"
+    assert isinstance(body, bytes)
+    if "urlencoded" in (request.header("content-type") or ""):
+        body = urls.with_param("?" + body.decode(), name, text(value))[1:].encode()
+        return msgspec.structs.replace(request, body=body)
+    data = inner = loads(body)
+    *parents, last = [name] if isinstance(data, dict) and name in data else name.split(".")
+    for key in parents:
+        if isinstance(inner, dict):
+            if inner.get(key) is None:
+                inner[key] = {}
+            inner = inner[key]
+    if not isinstance(inner, dict):
+        raise RowError(f"the body has no object to put `{name}` in")
+    inner[last] = value
+    if request.body is None:
+        request = request.with_header("Content-Type", "application/json")
+    return msgspec.structs.replace(request, body=dumps(data))

@@ -1,0 +1,136 @@
+"""Which values are secret, and keeping them out of all that is shown or stored."""
+
+import hashlib
+import html
+import json
+import mmap
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+SHORTEST = 4
+"""Masking a shorter value would garble messages, and show the value by doing so."""
+
+_CREDENTIAL = re.compile(
+    r"(^|_)(auth|authorization|authentication|token|secret|passw(or)?d|passphrase|pwd|pass|credentials?|signature"
+    r"|sig|session|sessionid|sid|cookie|jwt|bearer|appid|(api|app|access|auth|w)(key|token))($|_)|(^|_)key$"
+)
+_HARMLESS = re.compile(
+    r"page|next|continuation|sync|cursor|sort|partition|idempotency|(type|url|name|method)$"
+)
+_URL_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]+)=([^&#]+)")
+_URL_PASSWORD = re.compile(r"(?<=://)([^/:@]*):([^/]+)(?=@)")
+
+Marks = list[tuple[int, bytes]]
+"""Where secrets were in some bytes, and the fingerprint of each."""
+
+
+def is_credential(name: str) -> bool:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return bool(_CREDENTIAL.search(words)) and not _HARMLESS.search(words)
+
+
+def map_credentials(
+    data: Any, change: Callable[[str, str], str], name: str = "", secret: bool = False
+) -> Any:
+    """Flow data with `change(name, text)` in the place of each setting that holds a credential.
+
+    `text` may hold placeholders. Within a URL, it is one parameter's value or the password, decoded.
+    """
+    if isinstance(data, dict):
+        skipped = (
+            "columns",
+            "paginate",
+            "select",
+            "match",
+            "incremental",
+            "values",
+            "namespaces",
+            "output",
+            "tls",
+        )
+        return {
+            key: value
+            if key in skipped and name in ("", "steps", "input", "batch")
+            else map_credentials(value, change, key, name == "cookies" or is_credential(key))
+            for key, value in data.items()
+        }
+    if isinstance(data, list):
+        return [map_credentials(item, change, name, secret) for item in data]
+    if isinstance(data, bool) or not isinstance(data, str | int):
+        return data
+    if secret or (name == "value" and data):
+        return data if (changed := change(name, str(data))) == str(data) else changed
+    if isinstance(data, str) and (name.endswith("url") or name in ("proxy", "database", "path", "input")):
+
+        def inside(match: re.Match[str], label: str, joint: str) -> str:
+            plain = unquote(match[2])
+            changed = change(label, plain) if is_credential(label) else plain
+            return match[0] if changed == plain else match[1] + joint + changed
+
+        data = _URL_PASSWORD.sub(lambda match: inside(match, "password", ":"), data)
+        return _URL_PARAMETER.sub(lambda match: inside(match, match[1], "="), data)
+    return data
+
+
+class Secrets:
+    """Every secret of a run, in each form in which it may travel."""
+
+    def __init__(self) -> None:
+        self.configured: list[str] = []
+        """Those that the flow gives, as opposed to tokens that the run obtains."""
+        self.forms: list[bytes] = []
+        """Longest first."""
+        self._numbers: dict[bytes, int] = {}
+
+    def add(self, value: str, *, configured: bool = True) -> str:
+        if configured and value and value not in self.configured:
+            self.configured.append(value)
+        if len(value) >= SHORTEST and value.encode() not in self._numbers:
+            quoted = json.dumps(value)[1:-1]
+            forms = [value, quote(value, safe=""), quote(value), quote_plus(value), html.escape(value)]
+            forms += [quoted, quoted.replace("/", "\\/"), json.dumps(value, ensure_ascii=False)[1:-1]]
+            forms += [re.sub(r"%..", lambda match: match[0].lower(), forms[1]), quote(forms[1], safe="")]
+            number = len(self.configured) if configured else 0
+            self._numbers = dict.fromkeys((form.encode() for form in forms), number) | self._numbers
+            self.forms = sorted(self._numbers, key=len, reverse=True)
+        return value
+
+    def mask(self, text: str) -> str:
+        for form in self.forms:
+            text = text.replace(form.decode(), "***")
+        return text
+
+    def anonymous(self, data: bytes) -> bytes:
+        """`data` as it would be under other credentials too."""
+        for form in self.forms:
+            if form in data:
+                data = data.replace(form, b"\0%d\0" % self._numbers[form])
+        return data
+
+    def fingerprint(self, salt: bytes) -> bytes:
+        return _fingerprint("\0".join(self.configured).encode(), salt)
+
+    def hide(self, data: bytearray | mmap.mmap, salt: bytes) -> Marks:
+        """Overwrite each secret with stars."""
+        marks = []
+        for form in self.forms:
+            at = data.find(form, 0)
+            while at >= 0:
+                data[at : at + len(form)] = b"*" * len(form)
+                marks.append((at, _fingerprint(form, salt)))
+                at = data.find(form, at + len(form))
+        return marks
+
+    def restore(self, data: bytearray | mmap.mmap, marks: Marks, salt: bytes) -> bool:
+        """Undo `hide`. False if stars remain, for a secret that this run does not have."""
+        known = {_fingerprint(form, salt): form for form in self.forms}
+        for at, fingerprint in marks:
+            if form := known.get(fingerprint):
+                data[at : at + len(form)] = form
+        return all(fingerprint in known for _, fingerprint in marks)
+
+
+def _fingerprint(value: bytes, salt: bytes) -> bytes:
+    return hashlib.blake2b(value, key=salt, digest_size=12).digest()
