@@ -89,7 +89,7 @@ class Schema:
             else pl.Series(dtype=dtype).clear(frame.height)
             for key, dtype in self.dtypes().items()
         }
-        return pl.DataFrame(settled, height=frame.height)
+        return pl.DataFrame(settled or None, height=frame.height)
 
 
 def _holds_json(shape: Shape) -> bool:

@@ -26,7 +26,7 @@ def flatten(records: list[Any]) -> pl.DataFrame:
     if records:
         _spread(records, "", 1, columns, debuts)
     order = chain.from_iterable(_leaves(records[row], "", 1) for row in sorted(debuts))
-    return pl.DataFrame({key: columns[key] for key in order}, height=len(records))
+    return pl.DataFrame({key: columns[key] for key in order} or None, height=len(records))
 
 
 def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:

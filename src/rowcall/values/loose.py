@@ -40,7 +40,7 @@ class Many(list[Any]):
 def native(name: str, values: list[Any]) -> pl.Series | None:
     """The values as a plain series, if that loses nothing."""
     first = next((value for value in values if value is not None), None)
-    kind = type(first)
+    kind: type = type(first)
     try:
         if first is None:
             return pl.Series(name, dtype=pl.Null).extend_constant(None, len(values))

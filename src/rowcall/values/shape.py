@@ -36,8 +36,12 @@ class Shape:
 
     def see(self, values: list[Any]) -> None:
         types = set(map(type, values))
-        for kind in types - {NoneType}:
-            some = values if len(types) == 1 else [value for value in values if type(value) is kind]
+        for kind in types:
+            some: list[Any] = (
+                values if len(types) == 1 else [value for value in values if type(value) is kind]
+            )
+            if kind is NoneType:
+                continue
             if kind in _PLAIN:
                 self.kinds.add(_PLAIN[kind])
             elif kind is int:
