@@ -1,9 +1,8 @@
 """The keys of a step that say how its replies become rows."""
 
-import codecs
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from rowcall.flow.base import Model, Size
 
@@ -33,8 +32,8 @@ class Column(Model):
     """The text at an offset (from 0) with a length."""
     header: str | None = None
     """The value of a header of the reply."""
-    reply: Literal["status", "headers", "body", "url"] | None = None
-    """A part of the reply itself. `url` is the address after redirects."""
+    reply: Literal["status", "headers", "body", "url", "member"] | None = None
+    """A part of the reply itself. `url` is the address after redirects, `member` the file's name in a zip."""
     type: ColumnType | None = None
     """Convert the value. One that does not convert fails its row."""
     format: str | None = None
@@ -146,13 +145,3 @@ class Reading(Model):
     """A JSONata condition on the body of a successful reply. If it holds, the call is tried again."""
     save_to: str | None = None
     """A path template. The body is stored there, and the column `file` gives the path."""
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str | None) -> str | None:
-        if name not in (None, "auto"):
-            try:
-                "".encode(codecs.lookup(name).name)
-            except LookupError:
-                raise ValueError(f"unknown encoding `{name}`; try utf-8, cp1252, shift_jis or auto") from None
-        return name

@@ -59,6 +59,10 @@ class Reply(msgspec.Struct, gc=False):
         return ", ".join(values) if values else None
 
 
+class Whole(list[Any]):
+    """A batch of one record, which stands for the whole body."""
+
+
 class Page(msgspec.Struct, gc=False):
     """What one reply holds. Its table is the rows of `blocks`, then one row for each of `records`."""
 
@@ -70,3 +74,5 @@ class Page(msgspec.Struct, gc=False):
     """Rows that were made into columns already, because the reply was large or tabular."""
     received: int = 0
     """How many records the server sent, before any filter in `rows` and before `layout`."""
+    unmapped: Any = ()
+    """The reader's own: what `Reader.sample` needs."""

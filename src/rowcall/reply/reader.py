@@ -1,0 +1,217 @@
+"""A step's reading settings, compiled once: replies in, rows out."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from rowcall.errors import RowError, SettingError, UsageError
+from rowcall.flow.reading import Reading
+from rowcall.reply.archives import PACKED, Unpacker
+from rowcall.reply.body import Body, Unreadable, body_of, describe
+from rowcall.reply.json_records import Misjudged
+from rowcall.reply.jsonpath import JsonPath
+from rowcall.reply.layout import LAYOUTS, without_own
+from rowcall.reply.mapping import FILE, Batch, Mapping, records_of
+from rowcall.reply.message import Page, Reply, Whole
+from rowcall.reply.paths import is_element
+from rowcall.reply.saving import SavePath, Saver
+from rowcall.reply.sources import Records, Sources, keyed
+from rowcall.tables.encoding import codec
+from rowcall.values.flatten import VALUE, flatten
+from rowcall.values.json import TOO_DEEP
+from rowcall.values.keys import Own, key_of
+from rowcall.values.shelf import Shelf
+
+__all__ = ["Reader", "SavePath"]
+
+BLOCK_ROWS = 10_000
+"""The most records that are made into columns at once."""
+SMALL_TABLE = 200
+"""A table of up to this many rows joins the records of other replies; a longer one stays a frame."""
+
+MEMBER = Own("member")
+
+
+class Reader:
+    """Safe to use from several threads. `expand` fills the placeholders in a setting."""
+
+    def __init__(
+        self, spec: Reading, *, shelf: Shelf, find_records: bool, expand: Callable[[str], str]
+    ) -> None:
+        self._spec = spec
+        self._shelf = shelf
+        try:
+            encoding, lenient = codec(spec.encoding)
+        except UsageError as error:
+            raise SettingError(str(error), "encoding") from None
+        self._encoding = encoding or ("auto" if (spec.encoding or "").lower().startswith("auto") else None)
+        self._lenient = lenient or spec.lenient
+        self._mapping = Mapping(spec) if spec.columns else None
+        self._sources = Sources(spec, self._mapping, find_records)
+        self._layout = LAYOUTS.get(spec.layout)
+        self._unpacker = Unpacker(spec, expand)
+        as_sent = spec.format == "base64" or (self._sources.unparsed and not self._reads_the_body())
+        self._unpacks = spec.archive is not None or not as_sent
+        self._saver = Saver()
+        self.declared = bool(spec.columns)
+        """Whether the settings name every column."""
+
+    def _reads_the_body(self) -> bool:
+        return any(each.reply in ("body", "member") for each in (self._spec.columns or {}).values())
+
+    @property
+    def rows_path(self) -> str | None:
+        """Where the records are: as given, or as found so far."""
+        return self._sources.rows_path
+
+    def read(self, reply: Reply, target: SavePath | None = None) -> Page:
+        """Raises RowError for whatever is wrong with this reply, so `frame` has nothing left to fail on."""
+        body = body_of(reply, self._encoding, self._lenient)
+        if target:
+            body.file = target.relative()
+        try:
+            try:
+                page = self._read(body, None)
+            except Misjudged as second:
+                page = self._read(body, second.path)
+        except Unreadable as error:
+            raise RowError(f"{error} ({describe(body)})") from None
+        except UsageError as error:  # from the readers that input files share
+            raise RowError(str(error).replace("`separator` or `header`", "`delimiter`")) from None
+        except RecursionError:
+            raise RowError(f"the reply cannot be read: {TOO_DEEP}") from None
+        if target and (page.records or page.blocks or reply.status != 204):
+            self._saver.save(reply, target)
+        return page
+
+    def _read(self, reply_body: Body, path: JsonPath | None) -> Page:
+        page = Page([], unmapped=[])
+        for body in self._bodies(reply_body):
+            for records in self._sources.read(body, page, path):
+                if self._layout:
+                    records = self._laid_out(records)
+                if (
+                    body.large
+                    or page.blocks
+                    or (type(records) is pl.DataFrame and not 0 < len(records) <= SMALL_TABLE)
+                ):
+                    self._shelve(records, body, page)
+                    page.unmapped = partial(self._again, reply_body, path)
+                else:
+                    if isinstance(records, pl.DataFrame):
+                        records = records_of(records)
+                    page.records += self._rows(records, body)
+                    page.unmapped += records
+        return page
+
+    def _bodies(self, body: Body) -> Iterable[Body]:
+        start = body.start(4)
+        if start.startswith(PACKED) and self._unpacks:
+            return (each for each in self._unpacker.unpack(body) if each.stacked or self._has_content(each))
+        return (body,) if start.strip() or self._has_content(body) else ()
+
+    def _has_content(self, body: Body) -> bool:
+        if body.large or body.whole().removeprefix(b"\xef\xbb\xbf").strip():
+            return True
+        if body.reply.status in (204, 205):
+            return self._sources.unparsed and body.file is None
+        if self._sources.unparsed or (self._spec.format or body.media) == "jsonl":
+            return True
+        if self._spec.strict and body.reply.status == 200:
+            raise Unreadable(f"{body.label} is empty. Set `strict: false` if that means no records")
+        return False
+
+    def _laid_out(self, records: Records) -> Records:
+        assert self._layout
+        if isinstance(records, pl.DataFrame):
+            return records
+        return [row for record in _as_json(records) for row in self._layout(record)]
+
+    def _rows(self, records: list[Any], body: Body) -> list[Any]:
+        """Records in the form that `frame` takes."""
+        markup = records and type(records[0]) is not dict and is_element(records[0])
+        if mapping := self._mapping:
+            if mapping.can_wait and not markup:
+                return records
+            return mapping.rows(Batch(records, body, type(records) is Whole))
+        if markup:
+            from rowcall.reply.elements import flat
+
+            records = list(map(flat, records))
+        if body.stacked or body.file:
+            added = _added(body)
+            return [{**(each if type(each) is dict else {VALUE: each}), **added} for each in records]
+        return records
+
+    def _shelve(self, records: Records, body: Body, page: Page) -> None:
+        frames = [self.frame(page.records)] if page.records else []
+        page.records = []
+        page.blocks += tuple(map(self._shelf.put, frames))
+        page.blocks += tuple(map(self._shelf.put, self._frames(records, body)))
+
+    def _frames(self, records: Records, body: Body) -> Iterator[pl.DataFrame]:
+        mapping = self._mapping
+        if isinstance(records, pl.DataFrame):
+            if not mapping:
+                added = (pl.lit(value).alias(key_of(name)) for name, value in _added(body).items())
+                yield keyed(records).with_columns(added) if records.width else records
+                return
+            if (picked := mapping.pick(records)) is not None:
+                yield picked
+                return
+        for start in range(0, len(records), BLOCK_ROWS):
+            some = records if len(records) <= BLOCK_ROWS else records[start : start + BLOCK_ROWS]
+            some = records_of(some) if isinstance(some, pl.DataFrame) else some
+            if mapping:
+                yield mapping.block(Batch(some, body, type(some) is Whole))
+            else:
+                yield flatten(self._rows(some, body))
+
+    def frame(self, records: list[Any]) -> pl.DataFrame:
+        """Loose columns with one row for each of the `records` of any number of pages."""
+        return self._mapping.frame(records) if self._mapping else flatten(records)
+
+    def sample(self, page: Page) -> list[Any]:
+        """A plain value for each row of the page, before `columns`.
+
+        A page with more than BLOCK_ROWS rows in blocks gives only that many: its first, and its last one.
+        """
+        if not page.blocks:
+            return self._plain(page.unmapped) if isinstance(page.unmapped, list) else []
+        found: list[Any] = []
+        for records in page.unmapped():
+            room = BLOCK_ROWS - len(found)
+            found += self._plain(records[:room])
+            if len(records) > room:
+                found[-1:] = self._plain(records[-1:])
+        return found
+
+    def every_record(self, page: Page) -> Iterator[Any]:
+        """As `sample`, but all of them however many. A large reply is parsed again."""
+        for records in [page.unmapped] if isinstance(page.unmapped, list) else page.unmapped():
+            yield from self._plain(records)
+
+    def _again(self, reply_body: Body, path: JsonPath | None) -> Iterator[Records]:
+        for body in self._bodies(reply_body):
+            for records in self._sources.read(body, Page([]), path):
+                yield self._laid_out(records) if self._layout else records
+
+    def _plain(self, records: Records) -> list[Any]:
+        if isinstance(records, pl.DataFrame):
+            return records_of(records)
+        return list(map(without_own, records)) if self._spec.layout == "sparse" else _as_json(records)
+
+
+def _as_json(records: list[Any]) -> list[Any]:
+    if not (records and is_element(records[0])):
+        return records
+    from rowcall.reply.elements import nested
+
+    return list(map(nested, records))
+
+
+def _added(body: Body) -> dict[Own, str | None]:
+    """The columns that say where a record came from."""
+    return ({MEMBER: body.member} if body.stacked else {}) | ({FILE: body.file} if body.file else {})

@@ -1,0 +1,85 @@
+"""`save_to`: a body as a file, at a path that no cell can steer out of its folder."""
+
+import hashlib
+import os
+import re
+import shutil
+import threading
+import uuid
+from pathlib import Path, PurePath
+from typing import NamedTuple
+
+from rowcall.errors import RowError, RunStopped
+from rowcall.reply.message import Reply
+
+MAX_NAME_BYTES = 255
+
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|%]|\A[. ]|[. ]\Z')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)
+
+
+class SavePath(NamedTuple):
+    """A rendered template: each piece of text, and whether it comes from a cell. It is relative to `folder`."""
+
+    folder: Path
+    pieces: list[tuple[str, bool]]
+
+    def relative(self) -> str:
+        if any(from_cell and not piece for piece, from_cell in self.pieces):
+            raise RowError("a value in the `save_to` path is empty")
+        path = "".join(_safe(piece) if from_cell else piece for piece, from_cell in self.pieces)
+        if any(len(name.encode()) > MAX_NAME_BYTES for name in PurePath(path).parts):
+            raise RowError(
+                f"a name in the `save_to` path is longer than {MAX_NAME_BYTES} bytes: {path[:80]}..."
+            )
+        return path
+
+    def base(self) -> Path:
+        """The folder that the template names before its first cell."""
+        written = ""
+        for piece, from_cell in self.pieces:
+            if from_cell:
+                break
+            written += piece
+        return (self.folder / f"{written}x").parent
+
+
+def _safe(cell: str) -> str:
+    """Percent-encoded, so that different cells stay different names on every system."""
+    name = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", cell)
+    return f"%{ord(name[0]):02X}{name[1:]}" if _DEVICE.match(name) else name
+
+
+class Saver:
+    """Remembers what it wrote, so that one reply never silently takes the place of another."""
+
+    def __init__(self) -> None:
+        self._written: dict[str, bytes] = {}
+        self._lock = threading.Lock()
+
+    def save(self, reply: Reply, target: SavePath) -> None:
+        relative = target.relative()
+        path = target.folder / relative
+        if not path.parent.resolve().is_relative_to(target.base().resolve()):
+            raise RowError(f"the `save_to` path {relative} leads out of its folder")
+        with reply.open() as stream:
+            digest = hashlib.file_digest(stream, "sha256").digest()[:16]  # type: ignore[arg-type]
+        with self._lock:
+            if self._written.setdefault(os.path.normcase(relative), digest) != digest:
+                raise RowError(
+                    f"another reply was already saved as {relative}. "
+                    "Put a column that differs between the rows in `save_to`"
+                )
+        scratch = path.parent / f".{uuid.uuid4().hex}.part"
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with reply.open() as stream, scratch.open("xb") as file:
+                    shutil.copyfileobj(stream, file)
+                scratch.replace(path)
+            finally:
+                scratch.unlink(missing_ok=True)
+        except (IsADirectoryError, NotADirectoryError, FileExistsError) as error:
+            raise RowError(f"cannot save {relative}: {error.strerror}") from None
+        except OSError as error:
+            raise RunStopped(f"cannot save {relative}: {error.strerror}") from None

@@ -1,0 +1,158 @@
+"""From a body to batches of records, in whichever format it has."""
+
+import base64
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from rowcall.errors import Refused, SettingError, TryAgain
+from rowcall.flow.reading import Reading
+from rowcall.reply.body import Body, Unreadable, formats_of
+from rowcall.reply.expressions import compile_condition
+from rowcall.reply.json_records import JsonRecords
+from rowcall.reply.jsonpath import JsonPath
+from rowcall.reply.mapping import Mapping, setting
+from rowcall.reply.message import Page, Whole
+from rowcall.reply.paths import Path
+from rowcall.reply.patterns import TEXT_QUERIES
+from rowcall.reply.queries import document_of, message_in
+from rowcall.values.keys import key_of
+
+if TYPE_CHECKING:
+    from rowcall.reply.markup_records import MarkupRecords
+
+Records = list[Any] | pl.DataFrame
+"""JSON values, XML elements, or a table."""
+
+_OF_THE_REPLY = {"header", "reply"}
+
+
+class Sources:
+    def __init__(self, spec: Reading, mapping: Mapping | None, find_records: bool) -> None:
+        self._spec = spec
+        self._mapping = mapping
+        self._find = find_records
+        self._conditions: list[tuple[Callable[[Any], bool], str, type[Exception]]] = []
+        for key, error in (("retry_if", TryAgain), ("error_if", Refused)):
+            if (source := getattr(spec, key)) is not None:
+                with setting(key):
+                    self._conditions.append((compile_condition(source), key, error))
+        self.rows: Path | None = None
+        if spec.rows is not None and spec.format != "excel":
+            if spec.format in ("csv", "tsv", "text", "base64"):
+                raise SettingError(f"`rows` has no meaning with `format: {spec.format}`", "rows")
+            with setting("rows"):
+                self.rows = Path(spec.rows, spec.namespaces, spec.format)
+        kinds = mapping.kinds if mapping else set()
+        untouched = kinds <= _OF_THE_REPLY if mapping else spec.save_to is not None and spec.format is None
+        self.unparsed = spec.rows is None and untouched
+        """Whether the step takes nothing out of the body, which may then be anything."""
+        self._text_only = spec.rows is None and bool(kinds) and kinds <= {*TEXT_QUERIES, *_OF_THE_REPLY}
+        self._structured = spec.rows is not None or "path" in kinds
+        self._markup_queries = bool(kinds & {"xpath", "css"})
+        heads = mapping.heads if mapping else set()
+        self.json = JsonRecords(
+            spec, self.rows, find_records, heads, self.check if self._conditions else None
+        )
+        self._json_first = spec.format in (None, "json") and not (self.unparsed or self._text_only)
+
+    @cached_property
+    def markup(self) -> "MarkupRecords":
+        from rowcall.reply.markup_records import MarkupRecords
+
+        return MarkupRecords(self._spec, self.rows, self._mapping, self._find, self.json)
+
+    @property
+    def rows_path(self) -> str | None:
+        if self._spec.rows is not None:
+            return self._spec.rows
+        return (
+            self.json.found.text if self.json.found else self.markup.found if "markup" in vars(self) else None
+        )
+
+    def check(self, document: Any) -> None:
+        for holds, key, error in self._conditions:
+            if holds(document):
+                said = message_in(document)
+                raise error(f"`{key}` holds ({getattr(self._spec, key)}){': ' * bool(said)}{said}")
+
+    def read(self, body: Body, page: Page, path: JsonPath | None = None) -> Iterable[Records]:
+        """Sets the page's `document` and `received` on the way."""
+        if body.media == "json" and self._json_first:
+            return self.json.read(body, page, path)
+        if self._spec.format == "base64" or self.unparsed or self._text_only:
+            return self._whole(body, page, self._spec.format or "text")
+        *guesses, last = (self._spec.format,) if self._spec.format else formats_of(body)
+        if last == "text" and not self._spec.format and self._markup_queries:
+            last = "html"
+        for format in guesses:
+            try:
+                batches = iter(self._read_as(format, body, page, path))
+                return chain([next(batches, [])], batches)
+            except Unreadable:
+                if page.document is not None or (
+                    last == "text" and self._structured and body.opening()[:1] in b"{[<"
+                ):
+                    raise
+        return self._read_as(last, body, page, path)
+
+    def _read_as(self, format: str, body: Body, page: Page, path: JsonPath | None) -> Iterable[Records]:
+        if format == "json":
+            return self.json.read(body, page, path)
+        if format == "jsonl":
+            return self.json.read_lines(body, page)
+        if format in ("xml", "html"):
+            page.document = self.markup.parse(body, format)
+            self.check(page.document)
+            return self.markup.read(body, page, format)
+        if self._conditions:
+            self.check(document_of(body) if body.large or format != "text" else body.text())
+        if format != "text":
+            return self._table(format, body, page)
+        if self._structured and not self._spec.format:
+            raise Unreadable(f"{body.label} is not JSON, XML or a table. If it is one, set `format`")
+        if b"\0" in body.start() and not (body.setting or body.charset or body.start(2) in b"\xff\xfe\xff"):
+            raise Unreadable(f"{body.label} is not text. Keep it with `save_to` or `format: base64`")
+        return self._whole(body, page, format)
+
+    def _whole(self, body: Body, page: Page, format: str) -> Iterable[Records]:
+        page.received += 1
+        if self.unparsed or self._text_only or format == "base64":
+            page.document = document_of(body)
+            if self._conditions:
+                self.check(body.text() if page.document is None and self._text_only else page.document)
+        if format == "base64":
+            content = base64.b64encode(body.whole()).decode()
+            return ([content if self._mapping else {"base64": content}],)
+        if self.unparsed or self._text_only:
+            return (Whole([{} if page.document is None else page.document] if self._mapping else [{}]),)
+        return (Whole([body.text()]) if self._mapping else [{"text": body.text()}],)
+
+    def _table(self, format: str, body: Body, page: Page) -> Iterator[pl.DataFrame]:
+        if format != "excel" and self._spec.rows is not None:
+            raise Unreadable(f"{body.label} is {format.upper()}, so it has nothing at {self._spec.rows}")
+        if format != "excel" and body.media == "html" and body.opening().startswith(b"<"):
+            raise Unreadable(f"{body.label} is a web page, not {format.upper()}")
+        with body.open() as stream:
+            if format == "excel":
+                from rowcall.tables.workbook import read_workbook
+
+                tables = read_workbook(stream, name=body.label, sheet=self._spec.rows)
+            else:
+                from rowcall.tables.delimited import read_delimited
+
+                separator = self._spec.delimiter or ("\t" if format == "tsv" else None)
+                tables = read_delimited(
+                    stream, name=body.label, separator=separator, encoding=body.encoding()
+                )
+            for table in tables:
+                page.received += table.height
+                yield table
+
+
+def keyed(table: pl.DataFrame) -> pl.DataFrame:
+    """A table from a file, with column keys for its names."""
+    return pl.DataFrame({key_of(series.name): series for series in table.get_columns()} or None)
