@@ -14,7 +14,19 @@ from rowcall.tables.outputs import open_target
 from rowcall.tables.table import Table
 
 WORDS = pl.DataFrame({"id": [1, 2], "word": ["yak", "owl"]})
-TEXTS = ["00123", "", None, "NULL", "\\.", "\\N", "a\tb\r\nc", "it's \"x\"; --", "100% :name ?", " é😀 ", "1e5"]
+TEXTS = [
+    "00123",
+    "",
+    None,
+    "NULL",
+    "\\.",
+    "\\N",
+    "a\tb\r\nc",
+    'it\'s "x"; --',
+    "100% :name ?",
+    " é😀 ",
+    "1e5",
+]
 
 
 class Db:
@@ -68,7 +80,9 @@ def test_one_column_with_nulls_and_an_end_mark(db):
 
 
 def test_names_are_only_names(db):
-    frame = pl.DataFrame({name: [1] for name in ["select", 'a"b', "50%", "x:y", "a.b", "(c)?", "^.*$", "%(a)s"]})
+    frame = pl.DataFrame(
+        {name: [1] for name in ["select", 'a"b', "50%", "x:y", "a.b", "(c)?", "^.*$", "%(a)s"]}
+    )
     db.write(frame[:, :2], table="odd 'name' %")
     db.write(frame, table="odd 'name' %", mode="merge", key="select")
     assert db.query("""SELECT * FROM "odd 'name' %";""").equals(frame)
@@ -143,7 +157,7 @@ def test_a_query_changes_nothing(db):
 def test_an_existing_table_needs_a_mode(db):
     late = db.target()
     db.write(WORDS)
-    with pytest.raises(UsageError, match="exists already. Set `mode`"):
+    with pytest.raises(UsageError, match=r"exists already\. Set `mode`"):
         db.target()
     with pytest.raises(RunStopped, match="exists already"):
         late.stage(Table.of(WORDS))
@@ -199,7 +213,9 @@ def test_merges_that_would_lose_a_row_are_refused(db, rows, message):
     assert db.rows() == WORDS.rows()
 
 
-@pytest.mark.parametrize("settings", [{"mode": "replace"}, {"mode": "append"}, {"mode": "merge", "key": "id"}])
+@pytest.mark.parametrize(
+    "settings", [{"mode": "replace"}, {"mode": "append"}, {"mode": "merge", "key": "id"}]
+)
 def test_a_failed_write_undoes_everything(db, settings):
     db.run("CREATE TABLE words (id INT CHECK (id < 10))", "INSERT INTO words VALUES (1)")
     with pytest.raises(RunStopped, match=r"(?i)cannot write the table words in .*check constraint"):

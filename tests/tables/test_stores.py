@@ -157,7 +157,11 @@ class _Blobs(BaseHTTPRequestHandler):
     def _answer(self, status, body=b"", **headers):
         self.server.credentials.add(self.headers["Authorization"].split(":")[0])
         self.send_response(status)
-        headers |= {"ETag": '"1"', "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT", "Content_Length": len(body)}
+        headers |= {
+            "ETag": '"1"',
+            "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT",
+            "Content_Length": len(body),
+        }
         for name, value in headers.items():
             self.send_header(name.replace("_", "-"), value)
         self.end_headers()
@@ -168,7 +172,9 @@ class _Blobs(BaseHTTPRequestHandler):
         self._answer(200)
 
     def do_POST(self):
-        self._answer(200, b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>")
+        self._answer(
+            200, b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+        )
 
     def do_DELETE(self):
         self._answer(204)

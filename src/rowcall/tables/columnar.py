@@ -26,7 +26,7 @@ def read_columnar(stream: IO[bytes], name: str, format: str, limit: int | None) 
         file.flush()
         try:
             if start == ARROW_STREAM:
-                yield from bounded(pl.read_ipc_stream(file, n_rows=limit))
+                yield from bounded(pl.read_ipc_stream(file.read(), n_rows=limit))
                 return
             scan = pl.scan_parquet(file) if format == "parquet" else pl.scan_ipc(file)
             yield from read_lazy(scan if limit is None else scan.head(limit))

@@ -18,7 +18,7 @@ from rowcall.errors import RunStopped, UsageError
 from rowcall.flow.tables import Output
 from rowcall.tables.database import Database
 from rowcall.tables.database_types import SqlType, changed_by, stored, type_for
-from rowcall.tables.header import find_name, no_such
+from rowcall.tables.header import spellings
 from rowcall.tables.merge import distinct, key_columns
 from rowcall.tables.outputs import Counted, Staged, Target, in_working_folder
 from rowcall.tables.places import LocalFile
@@ -101,9 +101,7 @@ class TableTarget:
             self._check_mode()
             if self._table in sa.inspect(link).get_view_names(self._schema):
                 raise ValueError("it is a view")
-            for name in self._output.key or ():
-                if find_name(name, list(columns)) is None:
-                    raise ValueError(f"`key`: {no_such('column', name, list(columns))}")
+            key_columns(list(columns), self._output.key or ())
         if self._database.kind != "postgresql":
             return
         _check_length(self._table)
@@ -172,7 +170,7 @@ class TableTarget:
     def _write(self, link: sa.Connection, table: Table) -> None:
         key: list[str] = []
         if self._output.key and any(frame.height for frame in table.frames()):
-            key = key_columns(table, self._output.key)
+            key = key_columns(table.schema.names(), self._output.key)
             for name in key:
                 if any(frame.get_column(name).has_nulls() for frame in table.frames()):
                     raise ValueError(f"a row has no {name!r} to merge by. Leave such rows out with `where`")
@@ -200,9 +198,9 @@ class TableTarget:
         preparer = link.dialect.identifier_preparer
         alter = f"ALTER TABLE {'.'.join(map(preparer.quote, self._parts()))}"
         columns: dict[str, SqlType] = {}
-        for name, dtype in table.schema.items():
-            free = [each for each in existing or () if each == name or each not in (*table.schema, *columns)]
-            found = find_name(name, free)
+        spelled = spellings(table.schema.names(), list(existing or ()))
+        for (name, dtype), spelling in zip(table.schema.items(), spelled, strict=True):
+            found = spelling if existing and spelling in existing else None
             column = existing[found] if existing and found else type_for(dtype, kind)
             changes = (changed_by(frame.get_column(name), column, kind) for frame in gathered(table.frames()))
             if (value := next(filter(None, changes), None)) and not found:

@@ -14,7 +14,7 @@ import polars as pl
 
 from rowcall.errors import UsageError
 from rowcall.tables.encoding import Decoder
-from rowcall.tables.header import SAMPLE_ROWS, extent, find_header, name_columns, without_filler
+from rowcall.tables.header import SAMPLE_ROWS, extent, find_header, header_doubt, name_columns, without_filler
 
 MAX_ROW_BYTES = 64 * 2**20
 
@@ -89,7 +89,7 @@ class Delimited:
         tried = [separator.encode()] if separator else [each for each in _SEPARATORS if each in data]
         layouts = [self._layout(data, each) for each in tried or _SEPARATORS[:1]]
         _, self._separator, records, at = max(layouts, key=lambda layout: layout[0])
-        if not separator and at >= 0 and records and len(records[at].cells) == 1:
+        if not separator and 0 <= at < len(records) and len(records[at].cells) == 1:
             # A list under one name, where a comma is part of the value.
             _, self._separator, records, _ = self._layout(data, _NO_SEPARATOR)
         rows = [record.texts() for record in records]
@@ -98,6 +98,12 @@ class Delimited:
         self.header = rows[at] if rows and at >= 0 else [""] * max(map(len, rows), default=0)
         """The row of names as it is in the file."""
         self._names = name_columns(self.header, rows[at + 1 :], name)
+        self.doubt = header_doubt(rows, at) if header is None else None
+        used = [record.cells for record in records[max(at, 0) :] if record.cells != [b""]]
+        # Where every cell has quotes or a space before it, these belong to the file and not to its values.
+        self._all_quoted = all(cell.startswith(b'"') for cells in used for cell in cells)
+        later = [cell[:1] for cells in used for cell in cells[1:]]
+        self._spaced = at >= 0 and later[:1] == [b" "] and set(later) <= {b" ", b'"', b""}
         self._data = self._after(data, records[at].end) if rows and at >= 0 else data
         self.separator = self._separator.decode() if len(self.header) > 1 else separator
         self.line_end = "\r\n" if records and data[: records[0].end].endswith(b"\r\n") else "\n"
@@ -132,7 +138,7 @@ class Delimited:
                 raise self._error(b"", "no column names were found. Set `header` to the number of their row")
             yield pl.DataFrame()
             return
-        header = [self.header[index] for index in self._names]
+        header = [self.header[index].removeprefix(" " * self._spaced) for index in self._names]
         for block in chain([self._data], self._blocks, [None]):
             data = rest + (b"\n" if block is None else block)
             if block is None and not rest:
@@ -140,9 +146,10 @@ class Delimited:
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
             whole = data[:end]
             blank = not tidy and len(self.header) > 1 and re.search(rb"(?:^|\n)\r?\n", whole)
-            frame = self._parse(whole) if not blank and self._is_regular(whole) else None
+            spaced = tidy and self._spaced
+            frame = None if blank or spaced else self._parse(whole)
             if frame is None:
-                mended, end = self._mend(whole)
+                mended, end = self._mend(whole, spaced)
                 frame = self._parse(mended)
                 assert frame is not None
             rest = self._after(data, end)
@@ -151,26 +158,29 @@ class Delimited:
                 raise self._error(
                     b"", cause if b'"' in rest else "the row is longer than the limit of 64 MiB"
                 )
+            if tidy and self._all_quoted:
+                frame = pl.DataFrame({series.name: series.alias("").replace("", None) for series in frame})
             yield without_filler(frame, header) if tidy else frame
 
-    def _is_regular(self, data: bytes) -> bool:
-        if b'"' not in data and b"\r" not in data:
-            return True
+    def _parse(self, data: bytes) -> pl.DataFrame | None:
+        """None if it is not regular CSV, or a row has a cell outside the columns."""
+        places = [str(index) for index in range(len(self.header))]
+        # After a first line of ours, polars cannot take the data for gzip or for a narrower table.
+        rows = pl.scan_csv(
+            self._separator.join(b'"%s"' % place.encode() for place in places) + b"\n" + data,
+            separator=self._separator.decode(),
+            schema=dict.fromkeys(places, pl.String),
+        )
         mark = f"\\x{self._separator[0]:02x}"
         pattern = rf'\A(?:(?:"(?:[^"]|"")*"|[^"{mark}\r\n]*)(?:{mark}|\r?\n))*\z'
-        return bool(pl.Series([data]).cast(pl.String).str.contains(pattern).item())
-
-    def _parse(self, data: bytes) -> pl.DataFrame | None:
-        """None if a row has a cell outside the columns."""
-        places = [str(index) for index in range(len(self.header))]
+        doubtful = pl.LazyFrame({"text": [data if b'"' in data or b"\r" in data else b""]})
         try:
-            # After a first line of ours, polars cannot take the data for gzip or for a narrower table.
-            frame = pl.read_csv(
-                self._separator.join(b'"%s"' % place.encode() for place in places) + b"\n" + data,
-                separator=self._separator.decode(),
-                schema=dict.fromkeys(places, pl.String),
+            check, frame = pl.collect_all(
+                [doubtful.select(pl.first().cast(pl.String).str.contains(pattern)), rows]
             )
         except pl.exceptions.ComputeError:
+            return None
+        if not check.item():
             return None
         if len(self._names) < len(places):
             unnamed = frame.drop(str(index) for index in self._names)
@@ -180,7 +190,7 @@ class Delimited:
         frame.columns = list(self._names.values())
         return frame
 
-    def _mend(self, data: bytes) -> tuple[bytes, int]:
+    def _mend(self, data: bytes, spaced: bool) -> tuple[bytes, int]:
         """The whole records in `data` as regular CSV, and where they end."""
         lines = []
         end = 0
@@ -197,6 +207,8 @@ class Delimited:
                             f"{self._separator.decode()!r}, or set `separator` or `header`",
                         )
                     cells[index] = b""
+            if spaced:
+                cells[1:] = [cell.removeprefix(b" ") for cell in cells[1:]]
             if width == 1 or cells != [b""]:
                 lines.append(self._separator.join(cells[:width]) + b"\n")
         return b"".join(lines), end

@@ -6,7 +6,6 @@ An encoding is the name of a Python codec, or `auto` (the default). With `lenien
 
 import codecs
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -85,8 +84,9 @@ class Decoder:
             import chardetng_py
 
             self.guessed = True
-            # Where a few letters fit several code pages, the domain settles it for the Western one.
-            return codec(chardetng_py.detect(block, tld=b"uk"))[0] or "cp1252"
+            # Two or three letters fit many code pages. Naming a domain settles it for the Western one.
+            few = sum(byte > 127 for byte in set(block)) < 4
+            return codec(chardetng_py.detect(block, tld=b"uk" if few else None))[0] or "cp1252"
         return "utf-8"
 
     def _error(self, error: UnicodeError, lines: int) -> UsageError:
@@ -96,12 +96,6 @@ class Decoder:
             f"{self._name}, line {lines + 1}: this is not {self.encoding} text. Set `encoding` to the right "
             f"one, or to `{self.encoding} lenient` to replace what cannot be read"
         )
-
-    def report_guess(self) -> None:
-        if self.guessed:
-            logging.getLogger("rowcall").warning(
-                "%s is not UTF-8, and was read as %s; `encoding` sets another", self._name, self.encoding
-            )
 
 
 def _marked(start: bytes) -> str | None:

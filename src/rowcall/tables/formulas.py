@@ -33,7 +33,7 @@ class Guard:
     def _guard(self, frame: pl.DataFrame) -> pl.DataFrame:
         columns = {series.name: series for series in frame}
         for name in self._columns:
-            series = columns[name].cast(pl.String)
+            series = columns[name].alias("").cast(pl.String)  # polars takes some names for patterns
             risky = series.str.contains(_FORMULA)
             found = int(risky.sum())
             self.count += found

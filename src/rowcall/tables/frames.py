@@ -5,7 +5,7 @@ caller's own frame by that number, so no dtype or value is ever converted there 
 """
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sized
 from typing import Any
 
 import polars as pl
@@ -76,6 +76,12 @@ def _as_polars(frame: Any) -> pl.DataFrame:
     if isinstance(frame, list | tuple) and all(isinstance(row, dict) for row in frame):
         return pl.concat(settled([records_frame([dict(row) for row in frame], "the list")]))
     if isinstance(frame, dict):
+        sizes = {
+            -1 if isinstance(each, str) or not isinstance(each, Sized) else len(each)
+            for each in frame.values()
+        }
+        if len(sizes) > 1 or -1 in sizes:
+            raise UsageError("a dict must hold columns, as lists of one length; put a single row in a list")
         return pl.DataFrame({name: _from_objects(list(values)) for name, values in frame.items()})
     if hasattr(frame, "__arrow_c_stream__"):
         return pl.DataFrame(frame)
@@ -133,7 +139,9 @@ class _Pandas:
         )
         if isinstance(cells.dtype, numpy.dtype) and cells.dtype.kind in "biufmM":
             array = cells.to_numpy()
-            series = pl.Series(array.astype("M8[ms]") if array.dtype == "M8[s]" else array, nan_to_null=True)
+            series = pl.Series(
+                array.astype(array.dtype.str.replace("[s]", "[ms]"), copy=False), nan_to_null=True
+            )
         else:
             values = cells.to_numpy(dtype=object).copy()
             values[numpy.asarray(cells.isna())] = None

@@ -15,6 +15,7 @@ SAMPLE_ROWS = 60
 Row = Sequence[str]
 _DATA = re.compile(r"[\d\s.,:/+%$€£-]+")
 _SENTENCE = re.compile(r"\S+\s+\S+\s+\S|:\s|\s.*\d{4}|^#")
+_COMMENT = re.compile(r"# .*(?::|\d{4})")
 
 
 def extent(row: Row) -> int:
@@ -39,7 +40,9 @@ def find_header(rows: Sequence[Row]) -> int:
     for position, index in enumerate(used[1:11], 1):
         titles = [rows[above] for above in used[:position]]
         apart = not extent(rows[index - 1])
-        if _is_header_under(titles, rows[index], apart, usual):
+        # In a list under one name, the odd value with a comma in it starts no table.
+        below = [len(rows[later]) >= extent(rows[index]) for later in used[position + 1 :]]
+        if (apart or sum(below) * 2 > len(below)) and _is_header_under(titles, rows[index], apart, usual):
             return index
     return used[0]
 
@@ -49,6 +52,8 @@ def _is_header_under(titles: list[Row], row: Row, apart: bool, usual: int) -> bo
     if len(names) < usual or _DATA.fullmatch(names[0]):
         return False
     if len(names) == 1:
+        if all(_COMMENT.match(title[0]) for title in titles):
+            return not names[0].startswith("#")
         first = _filled(titles[0])
         return (
             apart and len(first) == 1 and bool(_SENTENCE.search(first[0])) and not _SENTENCE.search(names[0])
@@ -60,10 +65,26 @@ def _is_header_under(titles: list[Row], row: Row, apart: bool, usual: int) -> bo
     if apart:
         return widest < len(names) or all(_SENTENCE.search(title[0]) for title in titles)
     # `Full name` over `Smith, Ann` is one column, and so is `tags` over `a;b`.
-    worded = len(titles) > 1 or len(titles[0]) > 1 or " " in titles[0][0].strip()
+    worded = len(titles[0]) > 1 or " " in titles[0][0].strip() or bool(_SENTENCE.search(titles[-1][0]))
     prose = all(name.startswith(" ") for name in names[1:])
     narrow = widest == 1 or (widest * 2 <= len(names) and not any(map(_DATA.fullmatch, names)))
     return worded and narrow and not prose
+
+
+def header_doubt(rows: Sequence[Row], at: int) -> str | None:
+    """What to tell the user where `find_header` passed over something, or might have had to."""
+    if any(map(extent, rows[:at])):
+        return f"the column names were taken from row {at + 1}, under a title; `header` sets another row"
+    if (
+        len(rows) > at + 2
+        and len(_filled(rows[at])) == 1
+        and not extent(rows[at + 1])
+        and extent(rows[at + 2])
+    ):
+        return (
+            f"{_filled(rows[at])[0]!r} was taken for a column name; if it is a title, set `header: {at + 3}`"
+        )
+    return None
 
 
 def name_columns(header: Row, body: Sequence[Row], source: str) -> dict[int, str]:
@@ -87,18 +108,17 @@ def name_columns(header: Row, body: Sequence[Row], source: str) -> dict[int, str
 
 def without_filler(frame: pl.DataFrame, header: Row) -> pl.DataFrame:
     """A frame of text without its empty rows, and without the header where it comes again."""
-    if frame.width == 1:
-        return frame.drop_nulls() if frame.to_series().has_nulls() else frame
-    first = frame.to_series()
-    if not (first.has_nulls() or (first == "").any() or first.str.ends_with(header[0]).any()):
-        return frame
     cells = [pl.nth(index).fill_null("") for index in range(frame.width)]
     # Files that were joined end to end bring each one's byte order mark along.
     cells[0] = cells[0].str.strip_prefix("\ufeff")
-    blank = pl.all_horizontal(cell == "" for cell in cells)
-    return frame.filter(
-        ~blank, ~pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
-    )
+    first = frame.to_series().alias("").str.strip_chars()  # polars takes some names for patterns
+    repeats = frame.width > 1 and first.str.ends_with(header[0].strip()).any()
+    if not (repeats or first.has_nulls() or (first == "").any()):
+        return frame
+    filler = pl.all_horizontal(cell.str.strip_chars() == "" for cell in cells)
+    if repeats:
+        filler |= pl.all_horizontal(cell == name for cell, name in zip(cells, header, strict=True))
+    return frame.filter(~filler)
 
 
 def _folded(name: str) -> str:
@@ -111,6 +131,18 @@ def find_name(wanted: str, names: Sequence[str]) -> str | None:
         return wanted
     alike = [name for name in names if _folded(name) == _folded(wanted)]
     return alike[0] if len(alike) == 1 else None
+
+
+def spellings(wanted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Each wanted name as it is among `names`, if it is: `word` joins a column `Word`. No two become one."""
+    known = set(names)
+    free = list(known - set(wanted))
+    found = []
+    for name in wanted:
+        if earlier := name not in known and find_name(name, free):
+            free.remove(earlier)
+        found.append(earlier or name)
+    return found
 
 
 def no_such(kind: str, wanted: str, names: Sequence[str]) -> str:

@@ -1,6 +1,7 @@
 """Reading a source as frames of bounded size that all have one schema."""
 
 import gzip
+import logging
 import re
 import zlib
 from collections.abc import Iterator
@@ -17,11 +18,10 @@ from rowcall.tables.columnar import ARROW_STREAM, on_disk, read_columnar
 from rowcall.tables.delimited import Delimited
 from rowcall.tables.encoding import Decoder, as_stream
 from rowcall.tables.formats import FileName
-from rowcall.tables.header import find_name
 from rowcall.tables.places import Pipe, Place, cause_of, locate
 from rowcall.tables.records import read_records, records_frame
 from rowcall.tables.table import Table, empty, head
-from rowcall.tables.union import settled, stacked
+from rowcall.tables.union import respelled, settled, stacked
 from rowcall.values.shelf import Shelf
 
 _SIGNATURES = [
@@ -29,7 +29,7 @@ _SIGNATURES = [
     (re.compile(rb"ARROW1\0|" + ARROW_STREAM), "arrow"),
     (re.compile(rb"PK\x03\x04|\xd0\xcf\x11\xe0"), "excel"),
 ]
-_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\{\s*["}]|\[\s*[{"\]\d-])')
+_JSON = re.compile(rb'[\xef\xbb\xbf\xfe\xff]*\s*(?:\{\s*["}]|\[\s*[{"\]\d-])')
 
 
 def read_source(source: Source, folder: Path, *, limit: int | None = None) -> Iterator[pl.DataFrame]:
@@ -67,14 +67,7 @@ def _read_all(places: list[Place], source: Source, limit: int | None) -> Iterato
         names: list[str] = []
         for place in places:
             table = Table.shelved(_read(place, source, limit), shelf)
-            # `Word` in one file and `word` in the next are one column.
-            free = [name for name in names if name not in table.schema]
-            spelling = {}
-            for name in table.schema:
-                if name not in names and (earlier := find_name(name, free)):
-                    spelling[name] = earlier
-                    free.remove(earlier)
-            tables.append(table.map(lambda frame, spelling=spelling: frame.rename(spelling)))  # type: ignore[misc]
+            tables.append(respelled(table, names))
             names += [name for name in tables[-1].schema if name not in names]
             if limit is not None and (limit := limit - sum(frame.height for frame in table.frames())) <= 0:
                 break
@@ -104,12 +97,18 @@ def read_stream(
     stream: IO[bytes], name: str, source: Source, *, limit: int | None = None
 ) -> Iterator[pl.DataFrame]:
     """As `read_source`, from a stream that is open already. The end of `name` hints at the format."""
+
+    def tell(doubt: str | None) -> None:
+        if doubt:
+            logging.getLogger("rowcall").warning("%s: %s", name, doubt)
+
     with reading(name), ExitStack() as stack:
         stream, start = unpacked(stream)
         named = FileName.of(name).format(source.format)
         signed = next((format for pattern, format in _SIGNATURES if pattern.match(start)), None)
         # Many programs save tab-separated text under a name that ends in .xls.
-        format = signed or (named if named != "excel" else None) or ("json" if _JSON.match(start) else "csv")
+        format = signed or (named if named != "excel" else None)
+        format = format or ("json" if _JSON.match(start.replace(b"\0", b"")) else "csv")
         if source.sheet and format != "excel":
             raise UsageError(f"`sheet` is for workbooks, and {name} is not one")
         text = Decoder(stream, source.encoding, name)
@@ -119,16 +118,21 @@ def read_stream(
             from rowcall.tables.workbook import read_workbook
 
             file = on_disk(stream, stack)
-            frames = read_workbook(file, name=name, sheet=source.sheet, header=source.header, limit=limit)
+            frames = read_workbook(
+                file, name=name, sheet=source.sheet, header=source.header, limit=limit, tell=tell
+            )
         elif format in ("json", "jsonl"):
             frames = settled(head((records_frame(batch, name) for batch in read_records(text, name)), limit))
         elif re.match(rb"\s*<(?:!doctype|html|\?xml|table)", start, re.IGNORECASE):
             raise UsageError(f"{name} holds HTML or XML, not a table. Save it as CSV or xlsx")
         else:
             separator = source.separator or ("\t" if source.format == "tsv" else None)
-            frames = Delimited(text, name, separator, source.header).frames()
+            delimited = Delimited(text, name, separator, source.header)
+            tell(delimited.doubt)
+            frames = delimited.frames()
         for frame in head(frames, limit):
             if not frame.width and not frame.height and format in ("csv", "tsv", "excel"):
                 raise UsageError(f"{name} is empty: it needs at least a row of column names")
             yield frame
-        text.report_guess()
+        if text.guessed:
+            tell(f"it is not UTF-8, and was read as {text.encoding}; `encoding` sets another")

@@ -13,8 +13,7 @@ from rowcall.tables.union import aligned, with_all_columns
 KeyText = Callable[[pl.Expr], pl.Expr]
 
 
-def key_columns(table: Table, key: Sequence[str]) -> list[str]:
-    names = table.schema.names()
+def key_columns(names: Sequence[str], key: Sequence[str]) -> list[str]:
     for name in key:
         if find_name(name, names) is None:
             raise ValueError(f"`key`: {no_such('column', name, names)}")
@@ -95,8 +94,8 @@ def merged(old: Table, new: Table, key: Sequence[str], numeric: Sequence[bool], 
             rows = source.slice(start, frame.height)
             if rows.count():
                 frame = frame.with_columns(
-                    series.gather(rows).zip_with(rows.is_not_null(), frame.get_column(series.name))
-                    for series in updates
+                    series.zip_with(rows.is_not_null(), frame.get_column(series.name))
+                    for series in updates[rows]
                 )
             yield frame
         for frame in _only(new, ~known).frames():

@@ -17,7 +17,7 @@ from rowcall.tables.inputs import unpacked
 from rowcall.tables.merge import distinct, key_columns, merged
 from rowcall.tables.places import Pipe, Place, cause_of, filename_of, locate
 from rowcall.tables.table import Table
-from rowcall.tables.union import stacked
+from rowcall.tables.union import respelled, stacked
 from rowcall.tables.writers import writer_for
 from rowcall.values.shelf import Shelf
 
@@ -119,8 +119,8 @@ class FileTarget:
             if self._adds and self.exists():
                 with self._place.open() as stream:
                     old, start = unpacked(stream)
-                    if start:
-                        next(writer.reread(old, self.name))
+                    if start and (names := next(writer.reread(old, self.name)).columns):
+                        key_columns(names, self._output.key or ())
 
     def exists(self) -> bool:
         return bool(self.fingerprint())
@@ -170,7 +170,7 @@ class FileTarget:
         writer = writer_for(self._format, self._output)
         key = []
         if self._output.key and any(frame.height for frame in table.frames()):
-            key = key_columns(table, self._output.key)
+            key = key_columns(table.schema.names(), self._output.key)
             table = distinct(table, key)
         with ExitStack() as stack:
             if add:
@@ -178,7 +178,9 @@ class FileTarget:
                 shelf = stack.enter_context(closing(Shelf()))
                 old = Table.shelved(writer.reread(stream, self.name) if start else (), shelf)
                 numeric = [table.schema[name].is_numeric() for name in key]
-                table = writer.stored(table)
+                own = table.schema.names()
+                table = respelled(writer.stored(table), old.schema.names())
+                key = [table.schema.names()[own.index(name)] for name in key]
                 if key and any(frame.height for frame in old.frames()):
                     table = merged(old, table, key, numeric, writer.key_text)
                 else:

@@ -20,6 +20,8 @@ def read_records(text: Decoder, name: str) -> Iterator[list[Any]]:
     start = next(blocks, b"")
     if not start.strip():
         return
+    if b"\n" not in start:
+        start, blocks = start.replace(b"\r", b"\n"), (block.replace(b"\r", b"\n") for block in blocks)
     stream: IO[bytes] = as_stream(chain([start], blocks))
     try:
         yield from read_lines(stream) if _is_lines(start) else read_array(stream)

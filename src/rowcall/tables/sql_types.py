@@ -197,7 +197,7 @@ class Compiled:
 
     def _arithmetic(self, node: Node) -> Node | None:
         keys = [key for key in ("this", "expression") if node.args.get(key)]
-        if not node.find(exp.Column) or node.find(exp.Interval):
+        if not node.find(exp.Column, exp.Null) or node.find(exp.Interval):
             return None
         operands = [self._number(node.args[key]) for key in keys]
         dtypes = [self._dtype(operand) for operand in operands]

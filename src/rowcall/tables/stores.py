@@ -19,7 +19,7 @@ from rowcall.tables.places import Draft, Place, cause_of, in_natural_order
 
 try:
     from obstore.exceptions import BaseError
-    from obstore.store import from_url
+    from obstore.store import S3Store, from_url
 except ImportError:
     raise UsageError("object stores need the obstore package: install rowcall with its `s3` extra") from None
 
@@ -52,9 +52,10 @@ def _open_store(kind: str, bucket_url: str, storage: Storage) -> Any:
     elif kind == "s3" and (keys := _s3_keys(storage, config)):
         # Keys given this way are never mixed with a session token from the environment.
         provider = keys.copy
-    open_url: Any = from_url
-    return open_url(
-        bucket_url,
+    # from_url refuses the endpoint setting that wins over all of S3's environment variables.
+    make: Any = S3Store if kind == "s3" else from_url
+    return make(
+        bucket_url.partition("://")[2] if kind == "s3" else bucket_url,
         config=config,
         client_options=client,
         retry_config={"max_retries": 4, "retry_timeout": timedelta(minutes=3)},

@@ -1,6 +1,7 @@
 """Columns of any type as exact text, plain or JSON. Columns are taken by position, since polars reads some
 names as patterns."""
 
+import io
 from collections.abc import Collection
 from typing import cast
 
@@ -95,12 +96,17 @@ def json_lines(frame: pl.DataFrame, already: Collection[str]) -> bytes:
     """A line for each row. The columns named in `already` hold JSON text."""
     if not frame.width:
         return b"{}\n" * frame.height
+    buffer = io.BytesIO()
     if all(
         series.name not in already
-        and (_polars_is_exact(series.dtype) or (series.dtype.is_float() and series.is_finite().all()))
+        and (
+            _polars_is_exact(series.dtype) or (series.dtype.is_float() and series.alias("").is_finite().all())
+        )
         for series in frame
     ):
-        return frame.write_ndjson().encode()
+        frame.write_ndjson(buffer)
+        return buffer.getvalue()
     members = [(name, pl.nth(index)) for index, name in enumerate(frame.columns)]
     lines = as_json(frame, already).select(_object(members))
-    return lines.write_csv(include_header=False, quote_style="never").encode()
+    lines.write_csv(buffer, include_header=False, quote_style="never")
+    return buffer.getvalue()

@@ -7,8 +7,9 @@ from itertools import chain
 
 import polars as pl
 
+from rowcall.tables.header import spellings
 from rowcall.tables.table import Table, empty
-from rowcall.values.columns import Schema
+from rowcall.values.columns import Schema, column
 from rowcall.values.shelf import Shelf
 
 
@@ -41,7 +42,10 @@ def aligned(tables: Sequence[Table]) -> list[Table]:
     schemas = {name: Schema() for name in wide}
 
     def loose(series: pl.Series) -> pl.DataFrame:
-        return series.alias("value").cast(wide[series.name].get(series.dtype, series.dtype)).to_frame()
+        dtype = series.dtype
+        if dtype.is_nested() or dtype.is_decimal() or dtype in (pl.UInt64, pl.Int128):
+            return column("value", series.to_list()).to_frame()
+        return series.alias("value").cast(wide[series.name].get(dtype, dtype)).to_frame()
 
     def settle(frame: pl.DataFrame) -> pl.DataFrame:
         return frame.with_columns(
@@ -60,13 +64,10 @@ def aligned(tables: Sequence[Table]) -> list[Table]:
 
 def _widest(dtypes: list[pl.DataType]) -> dict[pl.DataType, pl.DataType]:
     """Casts that lose nothing, and that let types of one family meet."""
-    decimals = [dtype for dtype in dtypes if isinstance(dtype, pl.Decimal)]
-    huge = any(dtype in (pl.UInt64, pl.Int128) for dtype in dtypes)
-    exact = pl.Decimal(38, max((dtype.scale for dtype in decimals), default=0))
     casts: dict[pl.DataType, pl.DataType] = {}
     for dtype in dtypes:
-        if dtype.is_integer() or dtype.is_decimal():
-            casts[dtype] = exact if decimals or huge else pl.Int64()
+        if dtype.is_integer():
+            casts[dtype] = pl.Int64()
         elif dtype.is_float():
             casts[dtype] = pl.Float64()
         elif isinstance(dtype, pl.Categorical | pl.Enum):
@@ -75,6 +76,12 @@ def _widest(dtypes: list[pl.DataType]) -> dict[pl.DataType, pl.DataType]:
             fine = any(getattr(each, "time_unit", None) == "ns" for each in dtypes)
             casts[dtype] = pl.Datetime("ns" if fine else "us", dtype.time_zone and "UTC")
     return casts
+
+
+def respelled(table: Table, names: Sequence[str]) -> Table:
+    """`word` in the table and `Word` among the names are one column."""
+    changed = dict(zip(table.schema, spellings(table.schema.names(), names), strict=True))
+    return table.map(lambda frame: frame.rename(changed))
 
 
 def stacked(tables: Sequence[Table]) -> Table:

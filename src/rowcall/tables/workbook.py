@@ -1,7 +1,7 @@
 """Reading one sheet of an xlsx, xls, xlsb or ods workbook."""
 
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import date, datetime, time
 from itertools import chain, islice
 from typing import IO, Any
@@ -10,7 +10,7 @@ import polars as pl
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from rowcall.errors import UsageError
-from rowcall.tables.header import SAMPLE_ROWS, find_header, find_name, name_columns, no_such
+from rowcall.tables.header import SAMPLE_ROWS, find_header, find_name, header_doubt, name_columns, no_such
 from rowcall.tables.places import cause_of
 from rowcall.tables.union import settled
 from rowcall.values.columns import column
@@ -21,10 +21,20 @@ _BATCH_CELLS = 200_000
 
 
 def read_workbook(
-    stream: IO[bytes], *, name: str, sheet: str | None, header: int | None = None, limit: int | None = None
+    stream: IO[bytes],
+    *,
+    name: str,
+    sheet: str | None,
+    header: int | None = None,
+    limit: int | None = None,
+    tell: Callable[[str | None], None] = lambda doubt: None,
 ) -> Iterator[pl.DataFrame]:
     """At least one frame. `stream` must be able to seek. `header` is the number of the row of names."""
-    rows = sheet_rows(open_sheet(open_workbook(stream, name), name, sheet))
+    book = open_workbook(stream, name)
+    opened = open_sheet(book, name, sheet)
+    if opened and sheet is None and len(visible := _visible(book)) > 1:
+        tell(f"the sheet {opened.name!r} was read; `sheet` chooses another of: {', '.join(visible)}")
+    rows = sheet_rows(opened)
     sample = list(islice(rows, SAMPLE_ROWS + (header or 0)))
     texts = [[text(_whole(cell)) for cell in row] for row in sample]
     at = find_header(texts) if header is None else header - 1
@@ -32,12 +42,14 @@ def read_workbook(
         raise UsageError(f"{name} has no row {header} to take the column names from")
     if not sample:
         return iter([pl.DataFrame()])
+    if header is None:
+        tell(header_doubt(texts, at))
     titles = texts[at] if at >= 0 else [""] * len(texts[0])
     # Any column may hold something further down, so those with no name are dropped only at the end.
     names = name_columns(titles, [["x"] * len(titles)], name)
     unnamed = {names[index] for index, title in enumerate(titles) if not title.strip()}
-    filler = [[""] * len(titles)] + ([sample[at]] if at >= 0 and len(titles) - len(unnamed) > 1 else [])
-    body = islice((row for row in chain(sample[at + 1 :], rows) if row not in filler), limit)
+    again = sample[at] if at >= 0 and len(titles) - len(unnamed) > 1 else None
+    body = islice((row for row in chain(sample[at + 1 :], rows) if row != again and _has_values(row)), limit)
 
     def loose() -> Iterator[pl.DataFrame]:
         yield pl.DataFrame(schema=dict.fromkeys(names.values(), pl.Null))
@@ -70,15 +82,26 @@ def open_sheet(book: CalamineWorkbook, name: str, sheet: str | None) -> Calamine
         if sheet is not None:
             if (found := find_name(sheet, book.sheet_names)) is None:
                 raise UsageError(f"{name}: {no_such('sheet', sheet, book.sheet_names)}")
-            return book.get_sheet_by_name(found)
-        visible = (
-            book.get_sheet_by_name(each.name)
-            for each in book.sheets_metadata
-            if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
-        )
-        return next((each for each in visible if each.height), None)
+            return book.get_sheet_by_name(found, load_merged_cells=False)
+        sheets = (book.get_sheet_by_name(each, load_merged_cells=False) for each in _visible(book))
+        return next((each for each in sheets if each.height), None)
     except CalamineError as error:
         raise UsageError(f"{name} is damaged: {cause_of(error)}") from None
+
+
+def _visible(book: CalamineWorkbook) -> list[str]:
+    return [
+        each.name
+        for each in book.sheets_metadata
+        if each.visible == SheetVisibleEnum.Visible and each.typ == SheetTypeEnum.WorkSheet
+    ]
+
+
+def _has_values(row: list[Any]) -> bool:
+    for cell in row:  # noqa: SIM110  (a generator for each row costs several times as much)
+        if type(cell) is not str or cell.strip():
+            return True
+    return False
 
 
 def sheet_rows(sheet: CalamineSheet | None) -> Iterator[list[Any]]:

@@ -2,8 +2,11 @@
 
 import codecs
 import io
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import IO, Any, Protocol
 
 import polars as pl
@@ -53,6 +56,17 @@ def writer_for(format: str, output: Output) -> Writer:
     return _Columnar(format)
 
 
+def _formatted(table: Table, format: Callable[[pl.DataFrame], bytes]) -> Iterator[bytes]:
+    """polars gives a frame of this size one core, so a few are formatted at once."""
+    with ThreadPoolExecutor(2) as pool:
+        pending: deque[Future[bytes]] = deque()
+        for frame in gathered(table.frames()):
+            pending.append(pool.submit(format, frame))
+            if len(pending) > 2:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
 class _Text:
     """Takes UTF-8, and writes it in another encoding."""
 
@@ -96,8 +110,8 @@ class _Csv:
         if table.schema:
             text = _Text(file, self._encoding)
             text.write(self._lines(empty(table.schema), header=True))
-            for frame in gathered(table.frames()):
-                text.write(self._lines(frame, header=False))
+            for lines in _formatted(table, partial(self._lines, header=False)):
+                text.write(lines)
 
     def _lines(self, frame: pl.DataFrame, header: bool) -> bytes:
         buffer = io.BytesIO()
@@ -131,10 +145,11 @@ class _Json:
             table = replace(table, json_text=frozenset(table.schema))
         text = _Text(file, self._encoding)
         before = b"[\n"
-        for frame in gathered(table.frames()):
-            lines = json_lines(frame, table.json_text)
-            text.write(before + lines[:-1].replace(b"\n", b",\n") if self._array else lines)
-            before = b",\n"
+        for lines in _formatted(table, partial(json_lines, already=table.json_text)):
+            if self._array:
+                text.write(before)
+                before, lines = b",\n", lines.replace(b"\n", b",\n")[:-2]
+            text.write(lines)
         if self._array:
             text.write(b"\n]\n" if before == b",\n" else b"[]\n")
 

@@ -164,14 +164,15 @@ def _measure(table: Table) -> list[int]:
     widths = [len(name) for name in table.schema]
     rows = 0
     for frame in table.frames():
-        for place, series in enumerate(frame):
+        for place, name in enumerate(frame.columns):
+            series = frame.to_series(place).alias("")  # polars takes some names for patterns
             # A spreadsheet counts UTF-16 units, of which an emoji takes two.
             lengths = series.str.len_chars() + series.str.count_matches(r"[\x{10000}-\x{10FFFF}]") - 1
             if (at := lengths.arg_max()) is not None and (length := lengths[at]):
                 widths[place] = max(widths[place], length)
             if widths[place] > MAX_CHARACTERS:
                 raise ValueError(
-                    f"row {rows + (at or 0) + 1} of the column {series.name[:50]!r} has {widths[place]:,} "
+                    f"row {rows + (at or 0) + 1} of the column {name[:50]!r} has {widths[place]:,} "
                     f"characters, and a cell holds {MAX_CHARACTERS:,}. {_ELSEWHERE}"
                 )
         rows += frame.height
