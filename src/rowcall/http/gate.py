@@ -16,6 +16,14 @@ from rowcall.reply.message import Reply
 LONGEST_PAUSE = 15 * 60
 
 
+def least_time(spec: Connection, calls: int) -> float:
+    """The seconds from the first to the last of `calls` calls, under the stated rates and delay."""
+    times = [(calls - 1) * spec.delay]
+    for count, period in map(parse_rate, spec.rate):
+        times.append((calls - 1) * period / count if period <= 60 else (calls - 1) // count * period)
+    return max(0.0, *times)
+
+
 class Gate:
     """Each call does `enter() or await wait()`, and then exactly one of `leave` and `cancel`."""
 
@@ -47,6 +55,10 @@ class Gate:
     def cancel(self) -> None:
         self._pace.in_flight -= 1
         self._admit()
+
+    def describe(self) -> str | None:
+        """What was learned about the API's limit, for the summary."""
+        return None
 
     def _admit(self) -> None:
         while self.queue:
