@@ -1,6 +1,6 @@
 """Finding the list of records in a JSON reply.
 
-The choice rests on names, never on lengths, so that it is the same for a page of one record as for a full one.
+The choice rests on names, never on lengths, so a page of one record reads as a full one does.
 """
 
 import re
@@ -12,11 +12,13 @@ MAX_DEPTH = 5
 
 Names = tuple[str, ...]
 
-_LISTS = (
-    "data items results records value values rows entries elements hits docs documents features edges nodes "
-    "content objects resources list result response payload collection member hydramember"
-).split()  # fmt: skip
-_WRAPPERS = {*_LISTS, "embedded", "d", "message", "body"}
+LISTS = (
+    "data", "items", "results", "records", "value", "values", "rows", "entries", "elements", "hits", "docs",
+    "documents", "features", "edges", "nodes", "content", "objects", "resources", "list", "result", "response",
+    "payload", "collection", "member", "hydramember",
+)  # fmt: skip
+"""What APIs call their records, the likeliest first."""
+_WRAPPERS = {*LISTS, "embedded", "d", "message", "body"}
 _ASIDE = re.compile(
     r"errors?|warnings?|links?|included?s?|facets?|aggregations|meta(data)?|responsemetadata|paging|"
     r"pagination|pageinfo|sort|filters?|context|extensions|schemas?|curies|columns|headers?|fields|shards"
@@ -74,10 +76,10 @@ def _candidates(holder: dict[str, Any], path: Names) -> Iterator[tuple[tuple[int
         if _ASIDE.fullmatch(plain) and (data or plain.startswith(("error", "warning")) or not value):
             continue
         if isinstance(value, list):
-            known = plain in _LISTS
+            known = plain in LISTS
             objects = not value or isinstance(value[0], dict)
             if objects or data == [name] or (known and isinstance(value[0], list)):
-                rank = (0, len(path), _LISTS.index(plain)) if known else (1, len(path))
+                rank = (0, len(path), LISTS.index(plain)) if known else (1, len(path))
                 yield rank, not value, (*path, name)
         elif isinstance(value, dict) and len(path) < MAX_DEPTH - 1 and (plain in _WRAPPERS or data == [name]):
             yield from _candidates(value, (*path, name))
@@ -86,7 +88,7 @@ def _candidates(holder: dict[str, Any], path: Names) -> Iterator[tuple[tuple[int
 def _wrapped(document: dict[str, Any]) -> Names | None:
     """One record, or null, under a name such as `data`."""
     data = [name for name in document if not is_about_the_reply(name)]
-    if len(data) == 1 and folded(data[0]) in _LISTS and isinstance(document[data[0]], dict | None):
+    if len(data) == 1 and folded(data[0]) in LISTS and isinstance(document[data[0]], dict | None):
         return (data[0],)
     return None
 

@@ -43,7 +43,7 @@ def is_lines(body: Body) -> bool:
 
 
 class JsonRecords:
-    """`check` sees each document before its records are taken. `heads` are the fields that columns start from."""
+    """`check` sees each document. `heads` are the fields that the paths of columns start from."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class JsonRecords:
         self._check = check
 
     def read(self, body: Body, page: Page, path: JsonPath | None = None) -> Iterable[list[Any]]:
-        path = path or self._given or (self._rows and self._rows.for_json())
+        path = path or self._given or (self._rows.for_json() if self._rows else None)
         if body.large and is_lines(body):
             return self.read_lines(body, page)
         if body.large and self._split and (path is None or not path.tail or path.itemwise):
@@ -82,8 +82,9 @@ class JsonRecords:
             try:
                 for lines in read_lines(body.utf8(stream, "utf-8")):
                     page.document = lines[-1]
-                    for line in lines if self._check else ():
-                        self._check(line)  # type: ignore[misc]
+                    if self._check:
+                        for line in lines:
+                            self._check(line)
                     if self._rows:
                         path = self._rows.for_json()
                         yield list(chain.from_iterable(self.take(line, path, page) for line in lines))
@@ -134,7 +135,8 @@ class JsonRecords:
         )
         step = "Correct `rows`" if self._rows else "Earlier replies had their records there. Set `rows`"
         raise Unreadable(
-            f"the reply has nothing at {path.text}.{fields} {step}, or set `strict: false` if that means no records"
+            f"the reply has nothing at {path.text}.{fields} "
+            f"{step}, or set `strict: false` if that means no records"
         )
 
     def _find(self, document: Any) -> JsonPath | None:
@@ -166,7 +168,7 @@ class JsonRecords:
         return not inside and (bool(some) or name in self._heads)
 
     def _stream(self, body: Body, page: Page, given: JsonPath | None) -> Iterator[list[Any]]:
-        """With no path, the first array that could hold the records is taken to, until the end shows otherwise."""
+        """With no path, it streams the first array that could be the records, and checks at the end."""
         path = given or self.found
 
         def wanted(names: tuple[str, ...], so_far: Any) -> bool:

@@ -1,4 +1,4 @@
-"""JSONPath (RFC 9535). The names and indexes at the start of a path are followed here, the rest by a library."""
+"""JSONPath (RFC 9535). Leading names and indexes are followed here, and the rest by a library."""
 
 import re
 from functools import cache

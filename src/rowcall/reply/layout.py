@@ -30,7 +30,7 @@ def _dense(value: Any, depth: int) -> tuple[Any, list[Any]]:
 
 
 def sparse(value: Any, depth: int = 1) -> list[Any]:
-    """Each object and each item has a row, with its parents' plain values. An array leaves an empty column."""
+    """Each object and item has a row, with its parents' plain values. An array leaves an empty column."""
     if depth >= MAX_DEPTH - 1:
         return [value]
     if isinstance(value, list):

@@ -91,7 +91,7 @@ class Mapping:
         unchanged = not any(steps for _, steps in self._queries) and spec.save_to is None
         self._plain = plain if unchanged and len(plain) == len(self._queries) else []
         self.can_wait = bool(self._plain)
-        """Whether JSON records can stay as they are until `frame`, as no column can fail or needs the reply."""
+        """Whether JSON records can stay as they are until `frame`: no column can fail or needs the reply."""
         self.heads = {
             str(path.json.steps[0]) for path in self.paths.values() if path.json and path.json.steps
         }

@@ -1,6 +1,7 @@
 """A reply as it came from the server, and what was read from it."""
 
 import io
+import os
 import tempfile
 import weakref
 from pathlib import Path
@@ -17,7 +18,7 @@ class LargeBody:
     def __init__(self, folder: Path | None = None) -> None:
         descriptor, name = tempfile.mkstemp(prefix="body-", dir=folder)
         self.path = Path(name)
-        self.writer = open(descriptor, "wb")  # noqa: SIM115
+        self.writer = os.fdopen(descriptor, "wb")
         weakref.finalize(self, _remove, self.writer, self.path)
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""A path as users write it in `rows`, `columns` and paging, where the reply decides what language it is in."""
+"""A path in `rows`, `columns` or paging, where the reply decides what language it is in."""
 
 import re
 from functools import cached_property

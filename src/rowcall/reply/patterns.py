@@ -21,7 +21,8 @@ class Pattern:
         return self._timed(self._compiled.search, text, start)
 
     def finditer(self, text: str) -> Iterator[Any]:
-        return iter(self._timed(lambda **limit: list(self._compiled.finditer(text, **limit))))
+        matches: list[Any] = self._timed(lambda **limit: list(self._compiled.finditer(text, **limit)))
+        return iter(matches)
 
     def sub(self, replacement: Any, text: str, count: int = 0) -> Any:
         return self._timed(self._compiled.sub, replacement, text, count)

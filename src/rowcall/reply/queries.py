@@ -24,9 +24,10 @@ __all__ = [
 MESSAGE_LENGTH = 300
 
 _MESSAGE_FIELDS = (
-    "message errormessage errormessages errordescription errormsg errorsummary detail error errors fault "
-    "faultstring msg description reason title details text value body response"
-).split()  # fmt: skip
+    "message", "errormessage", "errormessages", "errordescription", "errormsg", "errorsummary", "detail",
+    "error", "errors", "fault", "faultstring", "msg", "description", "reason", "title", "details", "text",
+    "value", "body", "response",
+)  # fmt: skip
 
 
 def compile_path(text: str, namespaces: dict[str, str] | None = None) -> Callable[[Any], Any]:

@@ -19,7 +19,7 @@ _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|\Z)", re.IGNORECASE)
 
 
 class SavePath(NamedTuple):
-    """A rendered template: each piece of text, and whether it comes from a cell. It is relative to `folder`."""
+    """A rendered template, relative to `folder`: each piece of text, and whether it comes from a cell."""
 
     folder: Path
     pieces: list[tuple[str, bool]]
@@ -63,7 +63,7 @@ class Saver:
         if not path.parent.resolve().is_relative_to(target.base().resolve()):
             raise RowError(f"the `save_to` path {relative} leads out of its folder")
         with reply.open() as stream:
-            digest = hashlib.file_digest(stream, "sha256").digest()[:16]  # type: ignore[arg-type]
+            digest = hashlib.file_digest(stream, "sha256").digest()[:16]  # type: ignore[call-overload]
         with self._lock:
             if self._written.setdefault(os.path.normcase(relative), digest) != digest:
                 raise RowError(

@@ -43,21 +43,26 @@ def native(name: str, values: list[Any]) -> pl.Series | None:
     kind: type = type(first)
     try:
         if first is None:
-            return pl.Series(name, dtype=pl.Null).extend_constant(None, len(values))
+            return pl.Series(name, dtype=pl.Null).clear(len(values))
         if kind is str or kind is bool:
             # For these two polars refuses every other type, which saves a pass over the values.
             return pl.Series(name, values, pl.String if kind is str else pl.Boolean)
         if (kind not in _NATIVE and kind is not datetime) or set(map(type, values)) - {kind, NoneType}:
             return None
-        return _instants(name, values) if kind is datetime else pl.Series(name, values, _NATIVE[kind])
+        return _instants(name, values) if kind is datetime else _named(name, values, _NATIVE[kind])
     except (TypeError, OverflowError):
         return None
+
+
+def _named(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
+    # While it builds dates and times, polars takes some names for patterns.
+    return pl.Series("", values, dtype).alias(name)
 
 
 def _instants(name: str, values: list[datetime | None]) -> pl.Series | None:
     zones = {value.tzinfo for value in values if value}
     if zones == {None} or zones == {UTC}:
-        return pl.Series(name, values, pl.Datetime("us", "UTC" if UTC in zones else None))
+        return _named(name, values, pl.Datetime("us", "UTC" if UTC in zones else None))
     return None
 
 
