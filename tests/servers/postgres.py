@@ -3,13 +3,14 @@
 import os
 import secrets
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import psycopg
 import pytest
+
+from tests.support import free_port, missing_server
 
 
 @pytest.fixture(scope="session")
@@ -18,11 +19,8 @@ def postgres_server():
     folders = [os.environ["PATH"], *map(str, sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))]
     initdb = shutil.which("initdb", path=os.pathsep.join(folders))
     if not initdb:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "PostgreSQL is not installed (Debian: postgresql)"
-        )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+        missing_server("PostgreSQL (Debian: postgresql)")
+    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         user = "nobody" if os.name == "posix" and os.geteuid() == 0 else None  # it refuses to run as root
         if user:

@@ -7,13 +7,14 @@ import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 import pycurl
 import pytest
 from obstore.store import S3Store
 
-SCRIPT = Path(__file__).parents[3] / "shared" / "servers" / "s3.sh"
+from tests.support import SHARED, missing_server
+
+SCRIPT = SHARED / "servers" / "s3.sh"
 ACCESS_KEY, SECRET_KEY = "testkey", "testsecret12345"
 
 
@@ -30,11 +31,8 @@ def _free_ports(count):
 @pytest.fixture(scope="session")
 def s3_server():
     """The server's URL."""
-    missing = pytest.fail if os.environ.get("CI") else pytest.skip
-    if not all(map(shutil.which, ["radosgw", "ceph-mon", "ceph-osd"])):
-        missing("the S3 server is not installed (Debian: radosgw ceph-mon ceph-osd)")
-    if not SCRIPT.exists():
-        missing("../shared/servers/s3.sh, which starts the S3 server, is absent")
+    if not (SCRIPT.exists() and all(map(shutil.which, ["radosgw", "ceph-mon", "ceph-osd"]))):
+        missing_server("the S3 server (../shared/servers/s3.sh, and Debian's radosgw ceph-mon ceph-osd)")
     port = _free_ports(21)
     with subprocess.Popen(["bash", SCRIPT, str(port)], stdout=subprocess.PIPE, text=True) as server:
         try:

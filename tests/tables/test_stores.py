@@ -1,7 +1,5 @@
 import gzip
 import random
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import polars as pl
 import pytest
@@ -13,6 +11,7 @@ from rowcall.tables import stores
 from rowcall.tables.inputs import read_source
 from rowcall.tables.outputs import open_target
 from rowcall.tables.table import Table
+from tests.servers.api import Answer
 from tests.servers.s3 import ACCESS_KEY, SECRET_KEY
 
 WORDS = pl.DataFrame({"word": ["yak", "café"], "code": ["007", None]})
@@ -151,45 +150,25 @@ def test_addresses_that_lead_nowhere(no_cloud, read, path, message):
         read(path, storage={"anonymous": True})
 
 
-class _Blobs(BaseHTTPRequestHandler):
+def blob_store(files):
     """The few calls of Google's and Azure's protocols that one small file needs."""
 
-    def _answer(self, status, body=b"", **headers):
-        self.server.credentials.add(self.headers["Authorization"].split(":")[0])
-        self.send_response(status)
-        headers |= {
-            "ETag": '"1"',
-            "Last_Modified": "Mon, 01 Jan 2024 00:00:00 GMT",
-            "Content_Length": len(body),
-        }
-        for name, value in headers.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        self.wfile.write(b"" if self.command == "HEAD" else body)
+    def answer(seen):
+        headers = {"ETag": '"1"', "Last-Modified": "Mon, 01 Jan 2024 00:00:00 GMT"}
+        if seen.method == "POST":
+            return "<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
+        if seen.method == "DELETE":
+            return Answer(status=204)
+        if seen.query.get("comp") == "list":
+            return "<EnumerationResults><Blobs/></EnumerationResults>"
+        if seen.method == "PUT":
+            files[seen.path] = seen.body
+            return Answer(headers=headers)
+        data = files[seen.path]
+        headers["Content-Range"] = f"bytes 0-{len(data) - 1}/{len(data)}"
+        return Answer(data, 206 if seen.method == "GET" else 200, headers)
 
-    def do_PUT(self):
-        self.server.files[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
-        self._answer(200)
-
-    def do_POST(self):
-        self._answer(
-            200, b"<InitiateMultipartUploadResult><UploadId>1</UploadId></InitiateMultipartUploadResult>"
-        )
-
-    def do_DELETE(self):
-        self._answer(204)
-
-    def do_HEAD(self):
-        self._answer(200, self.server.files[self.path])
-
-    def do_GET(self):
-        if "comp=list" in self.path:
-            return self._answer(200, b"<EnumerationResults><Blobs/></EnumerationResults>")
-        data = self.server.files[self.path]
-        return self._answer(206, data, Content_Range=f"bytes 0-{len(data) - 1}/{len(data)}")
-
-    def log_message(self, *arguments):
-        pass
+    return answer
 
 
 @pytest.mark.parametrize(
@@ -199,15 +178,10 @@ class _Blobs(BaseHTTPRequestHandler):
         ("az", {"access_key": "shop", "secret_key": "c2VjcmV0"}, "SharedKey shop"),
     ],
 )
-def test_google_and_azure(no_cloud, read, write, scheme, storage, credential):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Blobs) as server:
-        server.files, server.credentials = {}, set()
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        storage = {**storage, "endpoint": f"http://127.0.0.1:{server.server_port}"}
-        try:
-            write(WORDS, f"{scheme}://bucket/a.csv", storage=storage)
-            assert_frame_equal(read(f"{scheme}://bucket/a.csv", storage=storage), WORDS)
-        finally:
-            server.shutdown()
-    assert list(server.files.values()) == [CSV]
-    assert server.credentials == {credential}
+def test_google_and_azure(no_cloud, serve, read, write, scheme, storage, credential):
+    store = serve(blob_store(files := {}))
+    storage = {**storage, "endpoint": store.url}
+    write(WORDS, f"{scheme}://bucket/a.csv", storage=storage)
+    assert_frame_equal(read(f"{scheme}://bucket/a.csv", storage=storage), WORDS)
+    assert list(files.values()) == [CSV]
+    assert {seen.headers["authorization"].split(":")[0] for seen in store.seen} == {credential}

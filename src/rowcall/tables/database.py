@@ -82,9 +82,9 @@ def _fetch(database: Database, sql: str) -> Iterator[pl.DataFrame]:
     with database.failing_as(UsageError, f"cannot read {database.name}"), database.engine.connect() as link:
         if database.kind == "sqlite":
             link.exec_driver_sql("PRAGMA query_only = ON")
-        elif database.kind == "postgresql":
+        elif database.kind in ("postgresql", "mysql", "mariadb"):
             link.exec_driver_sql("SET TRANSACTION READ ONLY")
-            _keep_as_text(link)
+        _keep_as_text(link)
         options = {"stream_results": True, "no_parameters": True}
         with link.exec_driver_sql(sql.strip().rstrip(";"), execution_options=options) as result:
             if not result.returns_rows:

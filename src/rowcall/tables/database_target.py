@@ -56,7 +56,7 @@ class _Transaction:
                 self._created.unlink()
 
 
-_open: WeakValueDictionary[tuple[sa.URL, int], _Transaction] = WeakValueDictionary()
+_open: WeakValueDictionary[tuple[sa.URL, int, str], _Transaction] = WeakValueDictionary()
 
 
 class TableTarget:
@@ -75,8 +75,13 @@ class TableTarget:
                 with self._link() as link:
                     self._check(link)
 
+    def _sharing(self) -> tuple[sa.URL, int, str]:
+        """In MySQL and Oracle, making one table would commit the rows staged for another."""
+        together = self._database.kind in ("sqlite", "postgresql")
+        return self._database.url, threading.get_ident(), "" if together else self.identity
+
     def _transaction(self) -> _Transaction | None:
-        transaction = _open.get((self._database.url, threading.get_ident()))
+        transaction = _open.get(self._sharing())
         return transaction if transaction and not transaction.link.closed else None
 
     @contextmanager
@@ -153,7 +158,7 @@ class TableTarget:
         new = Counted(table)
         with self._database.failing_as(RunStopped, doing):
             transaction = self._transaction() or _Transaction(self._database)
-            _open[self._database.url, threading.get_ident()] = transaction
+            _open[self._sharing()] = transaction
             try:
                 transaction.fingerprints[self.identity] = self.fingerprint()
                 self._write(transaction.link, new.table)

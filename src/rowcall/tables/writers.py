@@ -155,7 +155,7 @@ class _Json:
 
 
 def _json_cells(name: str, values: list[Any]) -> pl.Series:
-    return pl.Series(name, dump_each(values), pl.String).replace("null", None)
+    return pl.Series(dump_each(values), dtype=pl.String).replace("null", None)
 
 
 class _Columnar:
