@@ -148,6 +148,8 @@ def describe(body: Body) -> str:
     """What came, for a message about a body that could not be read."""
     start = " ".join(body.start(600).decode(errors="replace").split())
     shown = "".join(character if character.isprintable() else "\ufffd" for character in start[:160])
+    if shown.count("\ufffd") > 8:
+        shown = repr(body.start(8))[2:-1]
     kind = body.reply.header("content-type") or "no content type"
     begins = f", starting: {shown}{'...' * (len(start) > 160)}" if shown else ""
     return f"status {body.reply.status}, {kind}{begins}"

@@ -30,8 +30,10 @@ class JsonPath:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        bare = not re.match(r"\$(\Z|[.\[\s])", text)
+        bare = not re.match(r"\s*\$(\Z|[.\[\s])", text)
         source = (text if text.startswith(("[", "..")) else f".{text}") if bare else text[1:]
+        if text[:1].isspace() and not bare:
+            raise SettingError(f"{text!r} is not a valid JSONPath: it starts with a space")
         steps: list[str | int] = []
         at = 0
         while step := (_BARE_STEP if bare else _STEP).match(source, at):

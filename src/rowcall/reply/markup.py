@@ -15,7 +15,6 @@ _DECLARED = re.compile(
 _CDATA = re.compile(rb"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)", re.DOTALL)
 _FORBIDDEN = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _DEFAULT_NAMESPACE = re.compile(rb"xmlns\s*=")
-_UNFINISHED = re.compile("Premature end|not finished|not terminated|Couldn't find end of|' expected|EndTag")
 
 
 class _Parsers(threading.local):
@@ -27,9 +26,9 @@ class _Parsers(threading.local):
             "no_network": True,
             "remove_comments": True,
             "remove_pis": True,
-            "collect_ids": False,
             "huge_tree": True,
         }
+        # `collect_ids=False` would be faster, but makes libxml2 load an external DTD after all.
         self.xml = etree.XMLParser(resolve_entities="internal", load_dtd=False, **shared)
         self.html = etree.HTMLParser(**shared)
 
@@ -65,7 +64,7 @@ def parse_xml(body: Body, ignore_cdata: bool = False) -> Any:
         return etree.fromstring(data, _parsers.xml)
     except etree.XMLSyntaxError as error:
         cause = " ".join(str(error.msg).split())
-        if _UNFINISHED.search(cause) and (cause.startswith("Prem") or not data.rstrip().endswith(b">")):
+        if cause.startswith("Premature") or (data.startswith(b"<") and not data.rstrip().endswith(b">")):
             cause = f"it is cut off ({cause})"
         raise Unreadable(f"{body.label} is not valid XML: {cause}") from None
 

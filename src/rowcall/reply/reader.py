@@ -34,6 +34,23 @@ SMALL_TABLE = 200
 MEMBER = Own("member")
 
 
+class _Shelved:
+    """What stays in memory of records that went into blocks."""
+
+    def __init__(self, before: list[Any], again: Callable[[], Iterator[Records]]) -> None:
+        self.first: list[Records] = [before]
+        self.last: Records = []
+        self.again = again
+        self._room = BLOCK_ROWS - len(before)
+
+    def add(self, records: Records) -> None:
+        if self._room > 0:
+            self.first.append(records[: self._room])
+        if len(records) > max(self._room, 0):
+            self.last = records[-1:]
+        self._room -= len(records)
+
+
 class Reader:
     """Safe to use from several threads. `expand` fills the placeholders in a setting."""
 
@@ -79,7 +96,8 @@ class Reader:
         except Unreadable as error:
             raise RowError(f"{error} ({describe(body)})") from None
         except UsageError as error:  # from the readers that input files share
-            raise RowError(str(error).replace("`separator` or `header`", "`delimiter`")) from None
+            cause = str(error).replace("`separator` or `header`", "`delimiter`")
+            raise RowError(f"{cause} ({describe(body)})") from None
         except RecursionError:
             raise RowError(f"the reply cannot be read: {TOO_DEEP}") from None
         if target and (page.records or page.blocks or reply.status != 204):
@@ -92,16 +110,14 @@ class Reader:
             for records in self._sources.read(body, page, path):
                 if self._layout:
                     records = self._laid_out(records)
-                if (
-                    body.large
-                    or page.blocks
-                    or (type(records) is pl.DataFrame and not 0 < len(records) <= SMALL_TABLE)
-                ):
+                if not isinstance(records, list) and 0 < len(records) <= SMALL_TABLE and not body.large:
+                    records = records_of(records)
+                if body.large or page.blocks or not isinstance(records, list):
+                    if not isinstance(page.unmapped, _Shelved):
+                        page.unmapped = _Shelved(page.unmapped, partial(self._again, reply_body, path))
+                    page.unmapped.add(records)
                     self._shelve(records, body, page)
-                    page.unmapped = partial(self._again, reply_body, path)
                 else:
-                    if isinstance(records, pl.DataFrame):
-                        records = records_of(records)
                     page.records += self._rows(records, body)
                     page.unmapped += records
         return page
@@ -176,22 +192,20 @@ class Reader:
     def sample(self, page: Page) -> list[Any]:
         """A plain value for each row of the page, before `columns`.
 
-        A page with more than BLOCK_ROWS rows in blocks gives only that many: its first, and its last one.
+        A page with more than BLOCK_ROWS rows in blocks gives only the first that many, and the last one.
         """
-        if not page.blocks:
-            return self._plain(page.unmapped) if isinstance(page.unmapped, list) else []
-        found: list[Any] = []
-        for records in page.unmapped():
-            room = BLOCK_ROWS - len(found)
-            found += self._plain(records[:room])
-            if len(records) > room:
-                found[-1:] = self._plain(records[-1:])
-        return found
+        kept = page.unmapped
+        if not isinstance(kept, _Shelved):
+            return self._plain(kept or [])
+        return [record for records in (*kept.first, kept.last) for record in self._plain(records)]
 
     def every_record(self, page: Page) -> Iterator[Any]:
         """As `sample`, but all of them however many. A large reply is parsed again."""
-        for records in [page.unmapped] if isinstance(page.unmapped, list) else page.unmapped():
-            yield from self._plain(records)
+        if isinstance(page.unmapped, _Shelved) and len(page.unmapped.last):
+            for records in page.unmapped.again():
+                yield from self._plain(records)
+        else:
+            yield from self.sample(page)
 
     def _again(self, reply_body: Body, path: JsonPath | None) -> Iterator[Records]:
         for body in self._bodies(reply_body):

@@ -1,6 +1,7 @@
 """From a body to batches of records, in whichever format it has."""
 
 import base64
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import chain
@@ -19,6 +20,7 @@ from rowcall.reply.message import Page, Whole
 from rowcall.reply.paths import Path
 from rowcall.reply.patterns import TEXT_QUERIES
 from rowcall.reply.queries import document_of, message_in
+from rowcall.values.json import CUT_OFF
 from rowcall.values.keys import key_of
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 Records = list[Any] | pl.DataFrame
 """JSON values, XML elements, or a table."""
 
+_JSON_OBJECT = re.compile(rb'[\[\s]*\{\s*"')
 _OF_THE_REPLY = {"header", "reply"}
 
 
@@ -92,10 +95,11 @@ class Sources:
             try:
                 batches = iter(self._read_as(format, body, page, path))
                 return chain([next(batches, [])], batches)
-            except Unreadable:
-                if page.document is not None or (
-                    last == "text" and self._structured and body.opening()[:1] in b"{[<"
-                ):
+            except Unreadable as error:
+                opening = body.opening()
+                cut = CUT_OFF in str(error) and _JSON_OBJECT.match(opening)
+                needed = last == "text" and self._structured and opening.startswith((b"{", b"[", b"<"))
+                if page.document is not None or cut or needed:
                     raise
         return self._read_as(last, body, page, path)
 
@@ -114,7 +118,7 @@ class Sources:
             return self._table(format, body, page)
         if self._structured and not self._spec.format:
             raise Unreadable(f"{body.label} is not JSON, XML or a table. If it is one, set `format`")
-        if b"\0" in body.start() and not (body.setting or body.charset or body.start(2) in b"\xff\xfe\xff"):
+        if not (body.setting or body.lenient) and _is_binary(body):
             raise Unreadable(f"{body.label} is not text. Keep it with `save_to` or `format: base64`")
         return self._whole(body, page, format)
 
@@ -134,8 +138,10 @@ class Sources:
     def _table(self, format: str, body: Body, page: Page) -> Iterator[pl.DataFrame]:
         if format != "excel" and self._spec.rows is not None:
             raise Unreadable(f"{body.label} is {format.upper()}, so it has nothing at {self._spec.rows}")
-        if format != "excel" and body.media == "html" and body.opening().startswith(b"<"):
-            raise Unreadable(f"{body.label} is a web page, not {format.upper()}")
+        if body.opening().startswith(b"<") and formats_of(body) in (("html",), ("xml",)):
+            raise Unreadable(f"{body.label} is HTML or XML, and `format` is {format}")
+        if body.media == "json" and body.opening().startswith((b"{", b"[")):
+            raise Unreadable(f"{body.label} is JSON, and `format` is {format}")
         with body.open() as stream:
             if format == "excel":
                 from rowcall.tables.workbook import read_workbook
@@ -151,6 +157,14 @@ class Sources:
             for table in tables:
                 page.received += table.height
                 yield table
+
+
+def _is_binary(body: Body) -> bool:
+    start = body.start()
+    wide = start.startswith((b"\xff\xfe", b"\xfe\xff")) or (body.charset or "").startswith(
+        ("utf-16", "utf-32")
+    )
+    return start.startswith(b"%PDF") or (not wide and bool(re.search(rb"[\x00-\x06]", start)))
 
 
 def keyed(table: pl.DataFrame) -> pl.DataFrame:

@@ -54,6 +54,11 @@ def _has_parts(same: list[Any]) -> bool:
     return bool(len(same) > 1 or len(same[0]) or same[0].keys())
 
 
+def _is_vacant(name: str, element: Any) -> bool:
+    """Whether an element with no children is named as a container, and so is an empty one."""
+    return bool(_items_of(name) or _WRAPPER.fullmatch(_plain(name))) and not (element.text or "").strip()
+
+
 def _only_content(element: Any, groups: Groups, importing: bool) -> str | None:
     """The one kind of child that this element is only a container for."""
     own = name_of(element)
@@ -63,16 +68,18 @@ def _only_content(element: Any, groups: Groups, importing: bool) -> str | None:
     content = [
         name
         for name, same in groups.items()
-        if _plain(name) in _RECORDS
-        or (_is_data(name) and (_has_parts(same) or (_items_of(name) and not (same[0].text or "").strip())))
+        if _plain(name) in _RECORDS or (_is_data(name) and (_has_parts(same) or _is_vacant(name, same[0])))
     ]
     fields = [name for name in groups if name not in content]
     if wrapper or items:
         if any(map(_is_data, fields)) and not (importing and wrapper):
             return None
-    elif element.getparent() is not None and (fields or element.keys()):
-        return None
-    elif any(map(_is_data, fields)) or (fields and not importing) or envelope.is_entity(element.keys()):
+    elif (
+        (element.getparent() is not None and (fields or element.keys()))
+        or any(map(_is_data, fields))
+        or (fields and not importing)
+        or envelope.is_entity(element.keys())
+    ):
         return None
     if len(content) > 1 and wrapper:
         listed = [name for name in content if _plain(name) in envelope.LISTS or _plain(name).endswith("list")]

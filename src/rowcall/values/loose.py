@@ -43,7 +43,7 @@ def native(name: str, values: list[Any]) -> pl.Series | None:
     kind: type = type(first)
     try:
         if first is None:
-            return pl.Series(name, dtype=pl.Null).clear(len(values))
+            return pl.Series(dtype=pl.Null).clear(len(values)).alias(name)
         if kind is str or kind is bool:
             # For these two polars refuses every other type, which saves a pass over the values.
             return pl.Series(name, values, pl.String if kind is str else pl.Boolean)
@@ -55,7 +55,7 @@ def native(name: str, values: list[Any]) -> pl.Series | None:
 
 
 def _named(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
-    # While it builds dates and times, polars takes some names for patterns.
+    # While it builds a series, polars takes some names for patterns.
     return pl.Series("", values, dtype).alias(name)
 
 
