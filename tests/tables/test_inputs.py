@@ -4,6 +4,7 @@ import io
 import json
 import random
 import sys
+import zipfile
 from datetime import date, datetime
 
 import openpyxl
@@ -80,6 +81,11 @@ def ods(rows=ROWS):
     return written(book.write)
 
 
+def zipped(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("a.csv", saved())
+
+
 def arrow_stream(file):
     with pa.ipc.new_stream(file, CLEAN.to_arrow().schema) as writer:
         writer.write(CLEAN.to_arrow())
@@ -104,6 +110,7 @@ FORMS = {
     "cr.csv": saved(end="\r"),
     "crcrlf.csv": saved(end="\r\r\n"),
     "no-last-line-end.csv": saved()[:-1],
+    "ctrl-z.csv": saved(end="\r\n") + "\x1a",
     "title.csv": saved(TITLED),
     "padded-title.csv": "Word list,,\n,,\n" + saved(),
     "comments.csv": "# Source: a dictionary\n" + saved(),
@@ -247,11 +254,12 @@ def test_a_guess_is_told(read, caplog, data, told):
         ("a.parquet", FORMS["table.parquet"][:-9], {}, "cannot be read as Parquet"),
         ("a.xlsx", xlsx()[:-99], {}, "cannot be read as an xlsx"),
         ("a.xlsx", xlsx(), {"sheet": "Wrods"}, "did you mean 'Words'"),
+        ("a.zip", written(zipped), {}, "is a zip archive"),
         ("absent.csv", None, {}, "cannot read absent.csv: no such file"),
         ("absent*.csv", None, {}, "no file matches"),
         (".", None, {}, "cannot read"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_what_cannot_be_read_is_named(read, name, data, settings, message):
     with pytest.raises(UsageError, match=message):
@@ -275,6 +283,8 @@ def test_spreadsheet_dates_and_booleans(read):
 def test_json_keeps_types_and_late_fields(read):
     lines = '{"id": 1}\n' * 200_000 + '{"id": 123456789012345678901234567890, "tags": ["a"], "o": {"x": 1}}\n'
     assert read("a.jsonl", lines).row(-1) == (123456789012345678901234567890, ["a"], {"x": 1})
+    assert read("a.json", '[{}, {"a": 1}]').rows() == [(None,), (1,)]
+    assert read("a.json", "[{}, {}]").width == 0
     assert read("a.json", '["yak", "owl"]').to_dict(as_series=False) == {"value": ["yak", "owl"]}
 
 
@@ -304,6 +314,12 @@ def test_any_text_survives_any_cut_into_blocks(read, monkeypatch, seed):
     ]
     text = saved([["a", "b", "c"], *rows], generator.choice(",;\t|"), generator.choice(["\n", "\r\n", "\r"]))
     assert read("a.csv", text.encode(generator.choice(["utf-8", "utf-16"]))).rows() == list(map(tuple, rows))
+
+
+def test_a_cell_of_many_blocks(read, monkeypatch):
+    monkeypatch.setattr(encoding, "BLOCK_BYTES", 100)
+    rows = [("a", "b"), ("1", "x\n" * 5000), *[("2", "y")] * 9]
+    assert read("a.csv", saved(rows)).rows() == rows[1:]
 
 
 def test_a_large_file_comes_in_bounded_frames(tmp_path):

@@ -132,7 +132,7 @@ class Delimited:
 
     def frames(self, *, tidy: bool = True) -> Iterator[pl.DataFrame]:
         """`tidy` drops rows whose cells are all empty, and repeats of the header."""
-        rest = b""
+        rest, tried = b"", 0
         if not self._names:
             if any(block.strip(b'\r\n \t,;|"') for block in chain([self._data], self._blocks)):
                 raise self._error(b"", "no column names were found. Set `header` to the number of their row")
@@ -141,8 +141,11 @@ class Delimited:
         header = [self.header[index].removeprefix(" " * self._spaced) for index in self._names]
         for block in chain([self._data], self._blocks, [None]):
             data = rest + (b"\n" if block is None else block)
-            if block is None and not rest:
+            if block is None and rest in (b"", b"\x1a"):  # Windows' `copy` ends a file with Ctrl-Z
                 return
+            if block is not None and len(data) < min(2 * tried, MAX_ROW_BYTES):
+                rest = data  # trying a huge row again at every block would take quadratic time
+                continue
             end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
             whole = data[:end]
             blank = not tidy and len(self.header) > 1 and re.search(rb"(?:^|\n)\r?\n", whole)
@@ -153,6 +156,7 @@ class Delimited:
                 frame = self._parse(mended)
                 assert frame is not None
             rest = self._after(data, end)
+            tried = len(rest)
             if rest and (block is None or len(rest) > MAX_ROW_BYTES):
                 cause = "a quote opens in this row and is never closed"
                 raise self._error(

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 import polars as pl
 
 from rowcall.errors import UsageError
-from rowcall.values.keys import MAX_COLUMNS, key_of, name_keys
+from rowcall.values.keys import MAX_COLUMNS
 
 SAMPLE_ROWS = 60
 
@@ -97,12 +97,14 @@ def name_columns(header: Row, body: Sequence[Row], source: str) -> dict[int, str
         if name.strip() or any(index < len(row) and row[index].strip() for row in body)
     }
     taken = set(wanted.values())
-    seen: set[str] = set()
+    counts: Counter[str] = Counter()
     for index, name in wanted.items():
-        if name in seen:
-            (wanted[index],) = name_keys([key_of(name)], taken).values()
+        counts[name] += 1
+        if counts[name] > 1:
+            while f"{name}_{counts[name]}" in taken:
+                counts[name] += 1
+            wanted[index] = f"{name}_{counts[name]}"
             taken.add(wanted[index])
-        seen.add(name)
     return wanted
 
 

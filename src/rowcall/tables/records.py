@@ -50,4 +50,4 @@ def records_frame(
     if len(fields) > MAX_COLUMNS:
         raise UsageError(f"{name} has more than {MAX_COLUMNS:,} different fields, the limit for one table")
     columns = {field: build(field, list(map(dict.get, records, repeat(field)))) for field in fields}
-    return pl.DataFrame(columns, height=len(records))
+    return pl.DataFrame(columns or None, height=len(records))

@@ -98,7 +98,7 @@ def picked(table: Table, columns: Select) -> Table:
 def _built(table: Table, columns: dict[str, _Column]) -> Table:
     def build(frame: pl.DataFrame) -> pl.DataFrame:
         return pl.DataFrame(
-            {name: column.make(frame) for name, column in columns.items()}, height=frame.height
+            {name: column.make(frame) for name, column in columns.items()} or None, height=frame.height
         )
 
     return Table(

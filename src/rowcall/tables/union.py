@@ -98,4 +98,4 @@ def with_all_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
         name: present[name] if name in present else pl.Series(dtype=dtype).clear(frame.height)
         for name, dtype in schema.items()
     }
-    return pl.DataFrame(columns, height=frame.height)
+    return pl.DataFrame(columns or None, height=frame.height)

@@ -67,6 +67,8 @@ def open_workbook(stream: IO[bytes], name: str) -> CalamineWorkbook:
     try:
         if zipfile.is_zipfile(stream):
             with zipfile.ZipFile(stream) as archive:
+                if not {"[Content_Types].xml", "content.xml", "xl/workbook.xml"} & set(archive.namelist()):
+                    raise UsageError(f"{name} is a zip archive, not a workbook. Unpack it first")
                 if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
                     raise UsageError(f"{name} unpacks to more than the limit of 4 GiB for a workbook")
         stream.seek(0)
