@@ -29,6 +29,8 @@ class Incomplete(RowcallError):
     """The API shows that more rows exist than could be fetched."""
 
     exit_code = 3
+    table: object = None
+    """What arrived, for a caller in Python."""
 
 
 class RowError(RowcallError):

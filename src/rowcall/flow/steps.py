@@ -172,7 +172,7 @@ class Call(Reading, Connection, Sending, Named):
         if not self.url and not (self.base_url or self.connection):
             raise ValueError("a step needs `url`, `where` or `select`")
         pages = self.paginate and self.paginate.type != "none"
-        for key, given in dict(paginate=pages, poll=self.poll, save_to=self.save_to).items():
+        for key, given in (("paginate", pages), ("poll", self.poll), ("save_to", self.save_to)):
             if self.batch and given:
                 raise ValueError(f"`batch` does not go with `{key}`")
         if self.incremental and (self.batch or self.poll):

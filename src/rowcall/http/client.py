@@ -26,6 +26,8 @@ class Client:
         self.gate = session.gates.get(name, spec)
         self.traffic = Traffic()
         self.observe: Observer | None = None
+        self.account = repr((spec.tls.cert, spec.tls.key)).encode()
+        """What says who is calling, apart from the flow's secrets. Answers are not shared between accounts."""
         self._session = session
         self._spec = spec
         options = curl_options(spec, home, session.folder, session.constants.expand)
@@ -57,8 +59,10 @@ class Client:
             await park()
             outcome: Reply | Unanswered
             try:
-                outcome = reply = handle.finish()
-                status = reply.status
+                reply = handle.finish()
+                if hops:
+                    reply = redirects.Redirected(reply.status, reply.head, reply.body, reply.url)
+                outcome, status = reply, reply.status
             except Unanswered as fault:
                 outcome, status = fault, 0
                 fault.sent |= bool(hops)

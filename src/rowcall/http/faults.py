@@ -2,31 +2,20 @@
 
 from typing import Literal
 
-import pycurl
-
 Kind = Literal["dns", "connect", "tls", "proxy", "timeout", "cut", "size", "other"]
 
-_KINDS: dict[int, Kind] = {
-    code: kind  # type: ignore[misc]
-    for kind, codes in {
-        "dns": [pycurl.E_COULDNT_RESOLVE_HOST],
-        "connect": [pycurl.E_COULDNT_CONNECT, pycurl.E_SSL_CONNECT_ERROR],
-        "proxy": [pycurl.E_COULDNT_RESOLVE_PROXY, 97],
-        "tls": [
-            pycurl.E_SSL_CERTPROBLEM,
-            pycurl.E_SSL_CIPHER,
-            pycurl.E_SSL_CACERT,
-            pycurl.E_SSL_CACERT_BADFILE,
-            98,
-        ],
-        "timeout": [pycurl.E_OPERATION_TIMEDOUT],
-        # 16 and 92 are faults of an HTTP/2 connection and of one stream; 42 is our refusal to send twice.
-        "cut": [pycurl.E_PARTIAL_FILE, pycurl.E_GOT_NOTHING, pycurl.E_SEND_ERROR, pycurl.E_RECV_ERROR]
-        + [pycurl.E_BAD_CONTENT_ENCODING, pycurl.E_SEND_FAIL_REWIND, pycurl.E_WEIRD_SERVER_REPLY, 16, 42, 92],
-        "size": [pycurl.E_FILESIZE_EXCEEDED],
-    }.items()
-    for code in codes
+# By libcurl's error numbers, since pycurl has no name for several.
+_CODES: dict[Kind, list[int]] = {
+    "dns": [6],
+    "connect": [7, 35],
+    "proxy": [5, 97],
+    "tls": [58, 59, 60, 77, 98],
+    "timeout": [28],
+    "cut": [8, 16, 18, 42, 52, 55, 56, 61, 65, 92],
+    "size": [63],
 }
+_KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
+_SECOND_SEND_REFUSED = 42
 
 
 class Unanswered(Exception):
@@ -52,7 +41,8 @@ def unanswered(code: int, detail: str, *, sent: bool, timeout: float, max_respon
     message = {
         "timeout": f"no whole reply within the `timeout` of {timeout:g}s" if sent else f"timed out: {detail}",
         "size": f"the reply is larger than `max_response` ({max_response:,} bytes)",
-        "cut": "the connection was cut before the reply was whole" + ("" if code == 42 else f" ({detail})"),
+        "cut": "the connection was cut before the reply was whole"
+        + ("" if code == _SECOND_SEND_REFUSED else f" ({detail})"),
         "tls": f"TLS failed: {detail}. For a private authority or a client certificate, set `tls`",
         "proxy": f"the proxy failed: {detail}",
     }.get(kind, detail)

@@ -10,6 +10,10 @@ from rowcall.request.message import Request
 STATUSES = frozenset({301, 302, 303, 307, 308})
 
 
+class Redirected(Reply):
+    """A reply to a later request than the one that was asked for."""
+
+
 def redirected(request: Request, reply: Reply, *, keep_headers: bool) -> Request | None:
     """The next request, or None if the reply names no place. Raises RowError for a place that is refused."""
     location = reply.header("location")

@@ -1,7 +1,7 @@
 """What all the calls of one run share."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,9 +23,9 @@ Observer = Callable[[Request, Reply | Unanswered, float], None]
 @dataclass(slots=True)
 class Traffic:
     calls: int = 0
-    statuses: Counter[int] = field(default_factory=Counter)
+    statuses: dict[int, int] = field(default_factory=lambda: defaultdict(int))
     """0 counts the calls that got no reply."""
-    milliseconds: Counter[int] = field(default_factory=Counter)
+    milliseconds: dict[int, int] = field(default_factory=lambda: defaultdict(int))
 
 
 class Session:

@@ -24,8 +24,8 @@ class Address(NamedTuple):
     """A URL of the origin that credentials belong to. None if each row has its own."""
     open: bool
     """A cell can name any server."""
-    may_leave: bool
-    """The URL of a row may be outside `home`."""
+    origin: str | None
+    """A URL of the origin of every row's URL, if they have the same."""
 
 
 def compile_address(base_url: str | None, url: str, scope: Scope) -> Address:
@@ -33,7 +33,7 @@ def compile_address(base_url: str | None, url: str, scope: Scope) -> Address:
     own = _leading_constants(scope.bind(url))
     home = _fixed_origin(base)
     if own and isinstance(own[0], Hole):
-        return Address(_from_cell(base, own, scope), home, True, bool(home))
+        return Address(_from_cell(base, own, scope), home, True, None)
     pieces = own if not base or SCHEME.match(_outline(own)) else _join(base, own)
     outline = _outline(pieces)
     if not outline.lower().startswith(("http://", "https://")):
@@ -42,7 +42,7 @@ def compile_address(base_url: str | None, url: str, scope: Scope) -> Address:
     # `${shop}.example.com` stays within the domain that the flow names.
     is_open = _HOLE in host and not re.search(r"\0[^\0]*\.[\w-]+\.[\w.-]+(:\d+)?$", host)
     origin = _fixed_origin(pieces)
-    return Address(_compiled(pieces, scope), home or origin, is_open, bool(home) and home != origin)
+    return Address(_compiled(pieces, scope), home or origin, is_open, origin)
 
 
 def _leading_constants(pieces: list[str | Hole]) -> list[str | Hole]:

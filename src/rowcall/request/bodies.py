@@ -47,21 +47,21 @@ def compile_pairs(fields: dict[str, Any], scope: Scope) -> Callable[[Row], str]:
     for name, values in fields.items():
         key = escaped(name).replace("%24", "$").replace("%5B", "[").replace("%5D", "]")
         for value in values if isinstance(values, list) else [values]:
-            parts.append("&" if parts else "")
-            uses = scope.uses
-            if value is None:
-                parts.append(key)
-            elif isinstance(value, dict):
-                parts += [f"{key}=", lambda row, make=_json(value, scope): escaped(text(make(row)))]  # type: ignore[misc]
-            else:
-                pair = joined([f"{key}=", scope.text(value, escaped, escaped)])
-                if scope.uses == uses:
-                    parts.append(pair(()))
-                elif isinstance(values, list) and scope.separator is not None:
-                    parts.append(lambda row, pair=pair: "&".join(map(pair, _each(row))))  # type: ignore[misc]
-                else:
-                    parts.append(pair)
+            parts += ["&" if parts else "", _pair(key, value, scope, listed=isinstance(values, list))]
     return joined(parts)
+
+
+def _pair(key: str, value: Any, scope: Scope, *, listed: bool) -> str | Callable[[Row], str]:
+    if value is None:
+        return key
+    if isinstance(value, dict):
+        make = _json(value, scope)
+        return lambda row: f"{key}={escaped(text(make(row)))}"
+    uses = scope.uses
+    pair = joined([f"{key}=", scope.text(value, escaped, escaped)])
+    if scope.uses == uses:
+        return pair(())
+    return (lambda row: "&".join(map(pair, _each(row)))) if listed and scope.separator is not None else pair
 
 
 def _each(row: Row) -> list[Row]:

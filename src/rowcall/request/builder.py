@@ -53,7 +53,7 @@ class Builder:
                 self.fixed_headers = self._headers(())
             except RowError as error:
                 raise SettingError(str(error), "headers") from None
-        self._check_origin = self._address.may_leave
+        self._check_origin = self.home not in (None, self._address.origin)
 
     def _compile_headers(self, connection: Connection, scope: Scope) -> Callable[[Row], Headers]:
         fields: dict[str, Callable[[Row], str]] = {}

@@ -10,6 +10,7 @@ from rowcall.errors import RowError, SettingError
 from rowcall.flow.load import suggestion
 from rowcall.request.filters import compile_filter
 from rowcall.request.secrets import Secrets, is_credential
+from rowcall.request.urls import escaped
 from rowcall.values.json import text
 
 Row = Sequence[Any]
@@ -75,22 +76,59 @@ class Constants:
             raise SettingError(f"the parameter `{name}` has no value. Give one with --param {name}=VALUE")
         return self.secrets.add(value) if isinstance(value, str) and is_credential(name) else value
 
-    def expand(self, template: str) -> str:
+    def expand_url(self, template: str) -> str:
+        """A database URL. A value before its `@` is encoded, since a password may hold any character."""
+        login, at, rest = template.rpartition("@") if "://" in template else ("", "", template)
+        return self.expand(login, escaped) + at + self.expand(rest)
+
+    def expand_sql(self, template: str) -> str:
+        """A value stays a value: it is escaped inside quotes, and outside them it becomes a literal."""
+        sql = ""
+        for piece in self._bound(template):
+            if isinstance(piece, str) or piece.raw:
+                sql += piece if isinstance(piece, str) else text(piece.get(()))
+                continue
+            value = text(piece.get(()))
+            if "\\" in value:  # some databases would read it as an escape, and others not
+                raise SettingError(f"`{piece.name}` holds a backslash, which cannot go into SQL safely")
+            if quote := re.sub(r"'[^']*'|\"[^\"]*\"|--[^\n]*|(['\"]).*", r"\1", sql + " ", flags=re.DOTALL)[
+                -1:
+            ].strip():
+                sql += value.replace(quote, quote * 2)
+            elif re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", value) or isinstance(piece.get(()), bool):
+                sql += value
+            else:
+                sql += (
+                    f"({value})"
+                    if re.fullmatch(r"-\d+(\.\d+)?", value)
+                    else "'" + value.replace("'", "''") + "'"
+                )
+        return sql
+
+    def expand(self, template: str, encode: Callable[[str], str] = str) -> str:
         """A setting that cannot differ by row."""
+        return "".join(
+            piece if isinstance(piece, str) else encode(text(piece.get(())))
+            for piece in self._bound(template)
+        )
+
+    def _bound(self, template: str) -> "list[str | Hole]":
         scope = Scope(self)
-        render = scope.text(template)
+        pieces = scope.bind(template)
         if scope.columns:
             name = scope.columns[0].name
             raise SettingError(
                 f"`${{{name}}}` is a column, and only param:, env: and secret: can be used here"
             )
-        return render(())
+        return pieces
 
 
 class Use(NamedTuple):
     name: str
     first: bool
     """Every row gets the column's first value."""
+    optional: bool = False
+    """It is null where the table has no such column."""
 
 
 class Hole(NamedTuple):
@@ -116,9 +154,9 @@ class Scope:
     def bind(self, template: str) -> list[str | Hole]:
         return [piece if isinstance(piece, str) else self._hole(piece) for piece in parse(template)]
 
-    def cell(self, name: str, first: bool = False) -> Callable[[Row], Any]:
+    def cell(self, name: str, first: bool = False, *, optional: bool = False) -> Callable[[Row], Any]:
         self.uses += 1
-        if (use := Use(name, first)) not in self.columns:
+        if (use := Use(name, first, optional)) not in self.columns:
             self.columns.append(use)
         return itemgetter(self.columns.index(use))
 

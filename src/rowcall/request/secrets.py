@@ -109,8 +109,8 @@ class Secrets:
                 data = data.replace(form, b"\0%d\0" % self._numbers[form])
         return data
 
-    def fingerprint(self, salt: bytes) -> bytes:
-        return _fingerprint("\0".join(self.configured).encode(), salt)
+    def fingerprint(self, salt: bytes, account: bytes) -> bytes:
+        return _fingerprint("\0".join(self.configured).encode() + account, salt)
 
     def hide(self, data: bytearray | mmap.mmap, salt: bytes) -> Marks:
         """Overwrite each secret with stars."""

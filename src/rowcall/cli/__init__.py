@@ -1,0 +1,66 @@
+"""The command line. Each command's module loads only when that command runs."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from rowcall.errors import RowcallError
+from rowcall.version import VERSION
+
+COMMANDS = {
+    "lookup": ("quick", "Call an API for each row of a table."),
+    "fetch": ("quick", "Import an API as a table, every page of it."),
+    "run": ("flows", "Run a flow file, or go on where it stopped."),
+    "preview": ("flows", "Show a flow's table for a few rows. No output is written."),
+    "detect": ("flows", "Find the records, fields and paging of an API with a few calls."),
+    "check": ("flows", "Validate a flow and count its calls. Nothing is sent."),
+    "cache": ("cache", "Show or empty the answers that are kept between runs."),
+    "schema": ("schema", "Print the JSON Schema of flow files, for editors."),
+    "demo": ("demo", "Look up some words in a small API that comes with rowcall."),
+}
+"""Each command's module in this package, and its line in the help."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, summary = COMMANDS[cmd_name]
+        command: click.Command = getattr(importlib.import_module(f"rowcall.cli.{module}"), cmd_name)
+        command.short_help = summary
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RowcallError as error:
+            from rowcall.cli.show import say
+
+            say(f"Error: {error}")
+            ctx.exit(error.exit_code)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(VERSION, prog_name="rowcall")
+def commands() -> None:
+    """Turn any HTTP API into a table, or enrich a table with an API call per row.
+
+    \b
+      rowcall lookup words.csv 'https://api.example/dictionary/${word}' -o definitions.csv
+      rowcall fetch https://api.example/orders -o orders.parquet
+    """
+
+
+def main() -> None:
+    commands(sys.argv[1:], prog_name="rowcall")

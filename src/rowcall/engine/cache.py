@@ -1,0 +1,160 @@
+"""Answers kept between runs, in one SQLite file for the working folder."""
+
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from rowcall.engine.caller import Answer, Caller, Read, derived
+from rowcall.engine.context import Context
+from rowcall.engine.packing import Packer
+from rowcall.engine.report import StepReport
+from rowcall.engine.state import root
+from rowcall.engine.verdict import Failed
+from rowcall.errors import RunStopped, UsageError
+from rowcall.flow.steps import Cache
+from rowcall.reply.message import Reply
+from rowcall.request.message import Request
+
+VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS answers (key BLOB UNIQUE NOT NULL, stored REAL, size INTEGER, payload BLOB);
+CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value BLOB);
+INSERT OR IGNORE INTO settings VALUES ('salt', randomblob(16)), ('size', 0);
+CREATE TRIGGER IF NOT EXISTS grow AFTER INSERT ON answers
+    BEGIN UPDATE settings SET value = value + new.size WHERE name = 'size'; END;
+CREATE TRIGGER IF NOT EXISTS shrink AFTER DELETE ON answers
+    BEGIN UPDATE settings SET value = value - old.size WHERE name = 'size'; END;
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
+
+
+def _folder() -> Path:
+    return Path.cwd() / ".rowcall" / "cache"
+
+
+@contextmanager
+def _using() -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise RunStopped(
+            f"cannot use the cache in {_folder()}: {error}. `rowcall cache clear` empties it"
+        ) from None
+
+
+def _connect() -> sqlite3.Connection:
+    (root() / "cache").mkdir(mode=0o700, exist_ok=True)
+    database = sqlite3.connect(_folder() / "answers.sqlite", timeout=60)
+    version = database.execute("PRAGMA user_version").fetchone()[0]
+    if version > VERSION:
+        database.close()
+        raise UsageError(
+            f"the cache in {_folder()} is from a newer rowcall. Upgrade, or run `rowcall cache clear`"
+        )
+    database.executescript(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA recursive_triggers = 1"
+    )
+    if not version:
+        database.executescript(_SCHEMA)
+    return database
+
+
+def info() -> tuple[int, int, float | None]:
+    """The number of answers, their bytes, and when the oldest was stored."""
+    if not _folder().exists():
+        return 0, 0, None
+    with _using(), closing(_connect()) as database:
+        count, size, oldest = database.execute(
+            "SELECT count(*), total(size), min(stored) FROM answers"
+        ).fetchone()
+    return count, int(size), oldest
+
+
+def clear() -> None:
+    with _using():
+        if _folder().exists():
+            shutil.rmtree(_folder())
+
+
+class Cached:
+    """Stands in front of a caller's `ask`."""
+
+    def __init__(self, context: Context, report: StepReport, spec: Cache, caller: Caller) -> None:
+        with _using():
+            self._database = _connect()
+            (self._salt,) = self._database.execute(
+                "SELECT value FROM settings WHERE name = 'salt'"
+            ).fetchone()
+        self._packer = Packer(_folder(), context.secrets, self._salt)
+        self._context = context
+        self._report = report
+        self._spec = spec
+        self._caller = caller
+        self._ask, caller.ask = caller.ask, self.ask
+        self._owner = b""
+        self._new: list[tuple[bytes, float, int, bytes]] = []
+        context.on_tick.append(self._save)
+        context.on_close.append(self._database.close)
+
+    def _find(self, name: bytes, request: Request) -> tuple[Reply | None, bool]:
+        with _using():
+            found = self._database.execute(
+                "SELECT stored, payload FROM answers WHERE key = ?", (name,)
+            ).fetchone()
+            reply, whole = self._packer.unpack(name, found[1], request.url) if found else (None, False)
+        return (reply, 0 <= time.time() - found[0] < self._spec.ttl) if whole else (None, False)
+
+    async def ask(self, request: Request, keys: Sequence[bytes], read: Read) -> Answer:
+        caller = self._caller
+        self._owner = self._owner or self._context.secrets.fingerprint(self._salt, caller.client.account)
+        name = derived(keys[0], self._owner)
+        old, fresh = self._find(name, request)
+        if old and fresh:
+            try:
+                answer = await caller.accept(request, keys[0], old, read)
+            except Failed:
+                old = None  # It does not fit the step as it is now; a new one may.
+            else:
+                self._report.cached += 1
+                return answer
+        conditional = request
+        for header, condition in _VALIDATORS.items() if old and request.method == "GET" else ():
+            if old and (value := old.header(header)):
+                conditional = conditional.with_header(condition, value)
+        try:
+            answer = await self._ask(conditional, keys, read)
+        except Failed as failure:
+            if not old or failure.status != 304:
+                raise
+            answer = await caller.accept(request, keys[0], old, read)
+            self._report.cached += 1
+        if self._context.options.sample is None:
+            with _using():
+                payload = self._packer.pack(name, answer[0], request.url)
+            size = len(payload) + (0 if isinstance(answer[0].body, bytes) else len(answer[0].body))
+            self._new.append((name, time.time(), size, payload))
+        return answer
+
+    def _save(self) -> None:
+        new, self._new = self._new, []
+        if not new:
+            return
+        with _using(), self._database as database:
+            database.executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?)", new)
+            (size,) = database.execute("SELECT value FROM settings WHERE name = 'size'").fetchone()
+            last = 0
+            for row, name, freed, length in database.execute(
+                "SELECT rowid, key, size, length(payload) FROM answers ORDER BY rowid"
+            ):
+                if size <= self._spec.max_size:
+                    break
+                last, size = row, size - freed
+                if freed > length:
+                    self._packer.file_of(name).unlink(missing_ok=True)
+            database.execute("DELETE FROM answers WHERE rowid <= ?", (last,))

@@ -1,0 +1,239 @@
+"""From a request to its answer, paying at most once: the journal, calls in flight, the cache, then the API."""
+
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from hashlib import blake2b
+
+from rowcall.engine.context import Context
+from rowcall.engine.journal import ANSWERED, FAILED, OPEN, PASSING, UNKNOWN, Entry
+from rowcall.engine.options import Exchange
+from rowcall.engine.report import StepReport
+from rowcall.engine.verdict import Failed, Judge, Verdict, unknown
+from rowcall.errors import Refused, RowError, RunStopped, TryAgain
+from rowcall.flow.connection import Connection
+from rowcall.flow.steps import Call
+from rowcall.http.client import Client
+from rowcall.http.faults import Unanswered
+from rowcall.http.loop import Task, park
+from rowcall.reply.message import Page, Reply
+from rowcall.request.builder import Builder
+from rowcall.request.message import Request
+
+Answer = tuple[Reply, Page]
+Read = Callable[[Reply], Page]
+Ask = Callable[[Request, Sequence[bytes], Read], Awaitable[Answer]]
+
+IN_A_ROW = 20
+"""This many failures of the credentials or the connection stop the run."""
+IN_THREAD = 2**21
+"""A larger body is parsed in a thread, so that other calls go on."""
+
+
+class NotYet(Exception):
+    """Raised by a `Read` for a reply that is not the answer, and is not to be remembered."""
+
+
+def derived(key: bytes, label: bytes) -> bytes:
+    return blake2b(key + label, digest_size=16).digest()
+
+
+class Caller:
+    def __init__(
+        self,
+        context: Context,
+        report: StepReport,
+        step: Call,
+        name: str,
+        connection: Connection,
+        builder: Builder,
+    ) -> None:
+        self._once = step.writes and step.verb in ("POST", "PATCH") and not step.idempotency_key
+        self.client = Client(context.session, name, connection, builder.home, once=self._once)
+        self.client.traffic = report.traffic
+        self.ask: Ask = self.attempt
+        """What gets an answer that the journal lacks. A cache or a batcher puts itself in front."""
+        self.backing_off = 0
+        self.troubled = 0
+        """Attempts in a row that failed on the credentials or the connection."""
+        self._context = context
+        self._journal = context.journal
+        self._loop = context.session.loop
+        self._secrets = context.secrets
+        self._report = report
+        self._step = step
+        self._retry = connection.retry
+        self._judge = Judge(connection.retry, once=self._once)
+        self._flying: dict[bytes, list[Task]] = {}
+        self._streak = 0
+        self._merges = step.dedupe and not step.writes
+        self._redo = context.options.retry_failed or (step.on_error == "fail" and not self._once)
+        self._headers = builder.fixed_headers
+        headers = self._secrets.anonymous(repr(self._headers).encode())
+        if step.writes:
+            # Were they part of the key, a changed header would make a resumed run send every write again.
+            context.settings.append(headers)
+        self._prefix = blake2b(f"{builder.method} {step.connection} ".encode(), digest_size=16)
+        self._prefix.update(b"" if step.writes else headers)
+        if context.options.observe:
+            self.client.observe = self._observe
+
+    def identity(self, request: Request) -> bytes:
+        """The same for identical requests, whatever the credentials."""
+        data = request.url.encode()
+        if request.headers is not self._headers:
+            data += repr(request.headers).encode()
+        if (body := request.body) is not None:
+            data += b"\n" + (body if isinstance(body, bytes) else body.identity)
+        digest = self._prefix.copy()
+        digest.update(self._secrets.anonymous(data) if self._secrets.forms else data)
+        return digest.digest()
+
+    def key(self, request: Request) -> bytes:
+        """Call it once for each row, in order."""
+        key = self.identity(request)
+        return key if self._merges else derived(key, b"%d" % self._context.occurrences.count(key))
+
+    def stored(self, key: bytes) -> bool:
+        """An earlier run got this answer."""
+        entry = self._journal.get(key)
+        return bool(entry and entry.fate == ANSWERED and not entry.fresh)
+
+    async def answer(self, request: Request, key: bytes, read: Read) -> Answer:
+        """Raises Failed."""
+        flying = self._flying
+        while key in flying:
+            flying[key].append(self._loop.current)
+            await park()
+        if (entry := self._journal.get(key)) and (answer := await self._replay(entry, request, key, read)):
+            return answer
+        flying[key] = []
+        try:
+            return await self.ask(request, (key,), read)
+        except Failed as failure:
+            if failure.fate != ANSWERED:
+                self._journal.failed(key, failure.fate, failure.status, self._secrets.mask(str(failure)))
+            raise
+        finally:
+            if waiting := flying.pop(key):
+                self._loop.ready.extend(waiting)
+
+    async def _replay(self, entry: Entry, request: Request, key: bytes, read: Read) -> Answer | None:
+        """None if the call is to be made again."""
+        options, answer = self._context.options, None
+        if entry.fate == ANSWERED:
+            reply, whole = self._journal.packer.unpack(key, entry.payload, request.url)
+            if not whole and not self._step.writes:
+                return None
+            if options.observe:
+                self._observe(request, reply, None)
+            try:
+                answer = reply, await self.read(reply, read)
+            except (TryAgain, NotYet):
+                return None
+            except RowError as error:
+                failure = Failed(str(error), reply.status, ANSWERED)
+                again = self._redo and (not self._once or isinstance(error, Refused))
+        else:
+            status, message = entry.failure()
+            failure = (
+                Failed(message, status, entry.fate) if message else unknown("the run stopped before a reply")
+            )
+            again = {PASSING: True, FAILED: self._redo, UNKNOWN: options.retry_unknown or not self._once}[
+                entry.fate
+            ]
+        if not answer and again and not entry.fresh:
+            return None
+        if entry.fresh:
+            self._report.duplicates += 1
+        else:
+            self._report.resumed += 1
+        if not answer:
+            raise failure
+        return answer
+
+    async def read(self, reply: Reply, read: Read) -> Page:
+        return (
+            read(reply) if len(reply.body) < IN_THREAD else await self._loop.in_thread(partial(read, reply))
+        )
+
+    async def accept(self, request: Request, key: bytes, reply: Reply, read: Read) -> Answer:
+        """Take an answer that did not come from an attempt of its own."""
+        self._journal.answered(key, reply, request.url)
+        try:
+            return reply, await self.read(reply, read)
+        except RowError as error:
+            raise Failed(str(error), reply.status, ANSWERED) from None
+
+    async def attempt(
+        self, request: Request, keys: Sequence[bytes], read: Read, *, store: bool = True
+    ) -> Answer:
+        """Call the API until there is an answer or a final failure. `keys` are those of the rows it is for."""
+        journal, attempts, throttles = self._journal, 0, 0
+        intent = partial(self._intend, keys) if self._once else None
+        if self._step.idempotency_key:
+            request = request.with_header(self._step.idempotency_key, self._context.token_for(keys))
+        while True:
+            successes = self._report.answered + self._report.pages if throttles else -1
+            try:
+                reply = await self.client.send(request, intent)
+                if not 200 <= reply.status < 300:
+                    verdict = self._judge.refusal(reply)
+                else:
+                    self.troubled = self._streak = 0
+                    if store:
+                        journal.answered(keys[0], reply, request.url)
+                    try:
+                        small = len(reply.body) < IN_THREAD
+                        return reply, read(reply) if small else await self.read(reply, read)
+                    except TryAgain as error:
+                        verdict = Verdict(Failed(str(error), reply.status, FAILED), retry=True)
+                    except NotYet:
+                        journal.put(keys[0], OPEN)
+                        raise
+                    except RowError as error:
+                        raise Failed(str(error), reply.status, ANSWERED) from error
+            except Failed:
+                raise
+            except (Unanswered, RowError) as fault:
+                verdict = self._judge.fault(fault)
+            self.troubled = self.troubled + 1 if verdict.blames else 0
+            throttles += verdict.throttled
+            # While other rows get through, a refusal for the pace says nothing about this one.
+            spared = verdict.throttled and "times" not in self._retry.model_fields_set and throttles <= 30
+            attempts += not (spared and self._report.answered + self._report.pages > successes >= 0)
+            if not verdict.retry or attempts > self._retry.times:
+                raise self._given_up(verdict, keys)
+            for key in keys if intent else ():
+                journal.put(key, OPEN)
+            if not verdict.throttled:
+                self.backing_off += 1
+                await self._loop.sleep(
+                    min(60, self._retry.wait * 2 ** min(attempts - 1, 20)) * random.uniform(0.8, 1.2)
+                )
+                self.backing_off -= 1
+            self._report.retries += 1
+
+    async def _intend(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            self._journal.put(key, UNKNOWN)
+        await self._journal.durable()
+
+    def _given_up(self, verdict: Verdict, keys: Sequence[bytes]) -> Exception:
+        failure = verdict.failure
+        self._streak = self._streak + 1 if verdict.blames else 0
+        if verdict.blames == "credentials":
+            self._context.credentials_failed = True
+        if self._streak < IN_A_ROW:
+            return failure
+        for key in keys:
+            self._journal.failed(key, failure.fate, failure.status, self._secrets.mask(str(failure)))
+        return RunStopped(
+            f"step {self._report.name}: {IN_A_ROW} calls in a row failed on the {verdict.blames}. The last: {failure}"
+        )
+
+    def _observe(self, request: Request, outcome: Reply | Unanswered, seconds: float | None) -> None:
+        assert self._context.options.observe
+        self._context.options.observe(
+            Exchange(self._report.name, request, outcome, seconds, self._secrets.mask)
+        )

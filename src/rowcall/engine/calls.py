@@ -1,0 +1,196 @@
+"""A call step, compiled: each feature that is on wraps what a row does, and one that is off costs nothing."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from rowcall.engine.caller import Answer, Caller, Read
+from rowcall.engine.context import Context
+from rowcall.engine.feeds import Feed
+from rowcall.engine.paging.chain import Rules
+from rowcall.engine.paging.signals import read_signals
+from rowcall.engine.paging.walk import Pager
+from rowcall.engine.places import Places
+from rowcall.engine.report import StepReport
+from rowcall.engine.stage import Offer, Stage, Work
+from rowcall.errors import SettingError
+from rowcall.flow.connection import Connection
+from rowcall.flow.reading import Reading
+from rowcall.flow.steps import Call, Paginate
+from rowcall.reply.message import Page, Reply
+from rowcall.reply.reader import Reader, SavePath
+from rowcall.request.address import compile_address
+from rowcall.request.builder import Builder
+from rowcall.request.placeholders import Row, Scope
+from rowcall.request.urls import same_origin
+from rowcall.values.json import text
+
+WATCHED_REPLIES = 200
+WATCHED_RECORDS = 10
+"""Past the first replies of a lookup, only those with enough records to be a page are checked for more."""
+
+
+class CallStep:
+    def __init__(
+        self, context: Context, places: Places, report: StepReport, step: Call, parent: Feed
+    ) -> None:
+        self.context = context
+        self.report = report
+        self.step = step
+        self.scope = scope = Scope(context.session.constants, step.batch.separator if step.batch else None)
+        named = _without_foreign_credentials(places.connection(step.connection), step, context)
+        self.connection = named.under(step)
+        self.builder = Builder(step, self.connection, scope, tuple(named.query))
+        if report.kind == "lookup" and not scope.columns:
+            raise SettingError(
+                "the request uses no column, so every row would make the same call. Put a placeholder such as "
+                "${word} in it. On a command line, use single quotes, or the shell takes the placeholder away",
+                "url",
+            )
+        self.api = step.connection or self.builder.home or report.name
+        self.caller = Caller(context, report, step, self.api, self.connection, self.builder)
+        self.key_of: Callable[[Row], bytes] = lambda row: self.caller.key(self.builder.build(row))
+        self.paginate = step.paginate or Paginate.model_construct(
+            type="auto" if report.kind == "import" else "none"
+        )
+        flush = None
+        if step.batch:
+            work, flush = self._batched()
+        else:
+            self.reader = self._reader(
+                step, find_records=report.kind == "import" or self.paginate.type != "none"
+            )
+            work = self._single()
+        if step.cache and not context.dry:
+            from rowcall.engine.cache import Cached
+
+            Cached(context, report, step.cache, self.caller)
+        self.stage = Stage(context, report, step, parent, scope.columns, self.reader, self.caller, work)
+        if flush:
+            self.stage.on_stall = flush
+
+    def _reader(self, spec: Reading, *, find_records: bool) -> Reader:
+        expand = self.context.session.constants.expand
+        return Reader(spec, shelf=self.context.shelf, find_records=find_records, expand=expand)
+
+    def _batched(self) -> tuple[Work, Callable[[], None]]:
+        from rowcall.engine.batches import Batcher, split_reading
+
+        whole, share = split_reading(self.step)
+        self.reader = self._reader(share, find_records=False)
+        readers = self._reader(whole, find_records=True), self.reader
+        batcher = Batcher(
+            self.context, self.report, self.step, self.scope, self.builder, self.caller, readers
+        )
+        self.key_of = lambda row: batcher.single(row)[1]
+        return batcher.work, batcher.flush
+
+    def _single(self) -> Work:
+        step, build, caller = self.step, self.builder.build, self.caller
+        read_for = self._read_for()
+        if step.poll:
+            return self._polled(read_for)
+        if self.paginate.type != "none" or step.incremental:
+            return self._paged(read_for)
+
+        def work(row: Row, offer: Offer | None) -> Awaitable[Answer]:
+            request = build(row)
+            return caller.answer(request, caller.key(request), read_for(row))
+
+        return work
+
+    def _read_for(self) -> Callable[[Row], Read]:
+        read: Any = self._watching() if self.paginate.type == "none" else self.reader.read
+        if not self.step.save_to:
+            return lambda row: read
+        pieces, folder = self.scope.bind(self.step.save_to), self.context.job.folder
+        if self.context.options.sample is not None:
+            folder = self.context.scratch / "files"  # A preview writes nothing where the user would find it.
+
+        def read_for(row: Row) -> Read:
+            parts = [
+                (each, False) if isinstance(each, str) else (text(each.get(row)), not each.fixed)
+                for each in pieces
+            ]
+            return partial(read, target=SavePath(folder, parts))
+
+        return read_for
+
+    def _watching(self) -> Callable[..., Page]:
+        """Reads, and says so if a reply is only the first page of several."""
+        reader, watched = self.reader, 0
+
+        def read(reply: Reply, target: SavePath | None = None) -> Page:
+            nonlocal watched
+            page = reader.read(reply, target)
+            if 0 <= watched < WATCHED_REPLIES or (page.received >= WATCHED_RECORDS and watched > 0):
+                watched += 1
+                signals = read_signals(reply, page.document)
+                if not reader.rows_path:  # In a single record, a `total` counts something else.
+                    signals.total = signals.total if isinstance(page.document, list) else None
+                if offer := signals.offer(page.received):
+                    watched = -1
+                    self.context.report.note(
+                        f"step {self.report.name} read only first pages, but {offer}. "
+                        f"For all pages, try `{'paginate: auto' if signals.link else signals.advice()}`",
+                        warn=True,
+                    )
+            return page
+
+        return read
+
+    def _pager(self, caller: Caller) -> Pager:
+        spec = self.paginate
+        if isinstance(spec.start, str):
+            spec = spec.model_copy(update={"start": self.context.session.constants.expand(spec.start)})
+        rules = Rules(spec, self.builder, lambda: bool(self.reader.rows_path))
+        return Pager(self.context, self.report, self.step, rules, caller, self.reader)
+
+    def _paged(self, read_for: Callable[[Row], Read]) -> Work:
+        pager, build = self._pager(self.caller), self.builder.build
+        if not self.step.incremental:
+            return lambda row, offer: pager.walk(build(row), read_for(row), offer)
+        from rowcall.engine.incremental import Increments, Sieve
+
+        appends = any(output.mode == "append" for output in self.context.job.flow.output)
+        increments = Increments(self.context, self.step.incremental, self.reader, by_key=appends)
+
+        def work(row: Row, offer: Offer | None) -> Awaitable[Answer]:
+            sieve = Sieve(increments, build(row))
+            return pager.walk(sieve.request, read_for(row), offer, sieve)
+
+        return work
+
+    def _polled(self, read_for: Callable[[Row], Read]) -> Work:
+        from rowcall.engine.polls import Poller
+
+        assert self.step.poll
+        looks = self.step.model_copy(update={"method": "GET", "idempotency_key": None})
+        looker = Caller(self.context, self.report, looks, self.api, self.connection, self.builder)
+        callers = self.caller, looker
+        poller = Poller(
+            self.context, self.step.poll, self.scope, self.builder, self.connection.base_url, callers
+        )
+        pager = self._pager(looker) if self.paginate.type != "none" else None
+
+        async def work(row: Row, offer: Offer | None) -> Answer:
+            read = read_for(row)
+            request, key, answer = await poller.run(row, self.builder.build(row), read)
+            return await pager.walk(request, read, offer, known=(key, answer)) if pager else answer
+
+        return work
+
+
+def _without_foreign_credentials(named: Connection, step: Call, context: Context) -> Connection:
+    """A step whose URL names another server than its connection's gets that one's pace, and nothing private."""
+    if not named.base_url:
+        return named
+    scope = Scope(context.session.constants)
+    home = compile_address(named.base_url, "", scope).home
+    own = compile_address(step.base_url or named.base_url, step.url, scope).origin
+    if not home or not own or same_origin(home, own):
+        return named
+    private = ("base_url", "headers", "query", "cookies", "auth", "navigate")
+    return Connection.model_construct(
+        **{key: getattr(named, key) for key in named.model_fields_set.difference(private)}
+    )

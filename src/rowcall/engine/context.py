@@ -1,0 +1,53 @@
+"""What all the steps of one run share."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from rowcall.engine.index import Index
+from rowcall.engine.journal import Journal
+from rowcall.engine.options import Options
+from rowcall.engine.report import Report
+from rowcall.engine.state import Meta
+from rowcall.flow.load import Job
+from rowcall.http.session import Session
+from rowcall.request.secrets import Secrets
+from rowcall.values.shelf import Shelf
+
+
+@dataclass
+class Context:
+    job: Job
+    options: Options
+    session: Session
+    journal: Journal
+    meta: Meta
+    save: Callable[[], None]
+    """Writes `meta` to disk."""
+    shelf: Shelf
+    secrets: Secrets
+    report: Report
+    scratch: Path
+    """A folder that is emptied after the run."""
+    dry: bool = False
+    """The flow is only being checked."""
+    bounds: dict[str, Any] = field(default_factory=dict)
+    """Where incremental steps got to in this run."""
+    occurrences: Index = field(default_factory=Index)
+    """How often each request that is not merged with its like has come up."""
+    settings: list[bytes] = field(default_factory=list)
+    """What may not change unasked between a run and its resume, apart from the secrets."""
+    shortfalls: list[str] = field(default_factory=list)
+    """Why the rows are not all that the API has."""
+    on_tick: list[Callable[[], None]] = field(default_factory=list)
+    """Called a few times a second, and at the end."""
+    on_close: list[Callable[[], None]] = field(default_factory=list)
+    credentials_failed: bool = False
+
+    def token_for(self, keys: Sequence[bytes]) -> str:
+        """An idempotency key: the same in every attempt and resume, and in no other run."""
+        digest = blake2b(b"".join(keys), key=self.meta.nonce.encode(), digest_size=16).digest()
+        return str(uuid.UUID(bytes=digest, version=4))

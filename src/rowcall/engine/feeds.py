@@ -1,0 +1,181 @@
+"""The table between two steps. It grows by segments, in order, and the next step reads it while it does."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from rowcall.http.loop import Loop, Signal
+from rowcall.tables.table import Table, gathered
+from rowcall.values.columns import Schema, cells
+from rowcall.values.json import loads
+from rowcall.values.keys import key_of, name_keys
+from rowcall.values.shelf import Block, Shelf
+
+OUTCOME = ("status_code", "error")
+
+
+class Feed:
+    def __init__(self, loop: Loop) -> None:
+        self.heights: list[int] = []
+        """Of the segments so far."""
+        self.done = False
+        self.changed = Signal(loop)
+
+    def names(self) -> list[str]:
+        """The columns so far. A name that is listed stays, and keeps its meaning."""
+        raise NotImplementedError
+
+    def all_named(self) -> bool:
+        """No more columns will come."""
+        raise NotImplementedError
+
+    def cells(self, segment: int, name: str) -> list[Any]:
+        raise NotImplementedError
+
+    def frame(self, segment: int) -> pl.DataFrame:
+        """Only once `done`, as `table`."""
+        raise NotImplementedError
+
+    def table(self) -> Table:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        self.done = True
+        self.changed.fire()
+
+    async def finished(self) -> None:
+        while not self.done:
+            await self.changed.wait()
+
+
+class Given(Feed):
+    """A table that comes all at once: the input, or the result of `where` or `select`."""
+
+    def __init__(self, loop: Loop, shelf: Shelf) -> None:
+        super().__init__(loop)
+        self.expected: list[str] | None = None
+        """The names that it will have, where they are known before the rows."""
+        self.look_ahead: Callable[[], None] = lambda: None
+        """Works out as much of the table as can be known by now."""
+        self._shelf = shelf
+        self._blocks: list[Block] = []
+        self._source = Table(pl.Schema(), lambda: iter(()))
+
+    def fill(self, table: Table) -> None:
+        self._source = table
+        self._blocks = [self._shelf.put(frame) for frame in table.frames() if frame.height]
+        self.heights = [block.height for block in self._blocks]
+        self.finish()
+
+    def names(self) -> list[str]:
+        return self._source.schema.names() if self.done else self.expected or []
+
+    def all_named(self) -> bool:
+        return self.done or self.expected is not None
+
+    def cells(self, segment: int, name: str) -> list[Any]:
+        series = self.frame(segment).get_column(name)
+        if series.dtype == pl.Float32:  # as a Python float, 0.1 would be 0.10000000149
+            series = series.cast(pl.String).cast(pl.Float64)
+        if name in self._source.json_text:
+            return [cell and loads(cell) for cell in series.to_list()]
+        return series.to_list()
+
+    def frame(self, segment: int) -> pl.DataFrame:
+        return self._blocks[segment].load()
+
+    def table(self) -> Table:
+        source = self._source
+        frames = lambda: (block.load() for block in self._blocks)  # noqa: E731
+        return Table(source.schema, frames, source.from_reply, source.json_text)
+
+
+class Segment(NamedTuple):
+    parent: int
+    links: Block
+    """For each row, its `row` in the parent's segment, and the OUTCOME columns if they are kept."""
+    own: Block
+    """Loose columns from the replies."""
+
+
+class Joined(Feed):
+    """A call's result. It stores only what is new, and takes the rest from its parent when it is read."""
+
+    def __init__(self, loop: Loop, parent: Feed, declared: pl.DataFrame | None, *, outcome: bool) -> None:
+        super().__init__(loop)
+        self._parent = parent
+        self._outcome = OUTCOME if outcome else ()
+        self._declared = declared is not None
+        self._schema = Schema()
+        self._segments: list[Segment] = []
+        self._inherited: tuple[int, pl.DataFrame] | None = None
+        self._inherited_cells: dict[str, tuple[int, list[Any]]] = {}
+        if declared is not None:
+            self._schema.add(declared)
+
+    def add(self, segment: Segment) -> None:
+        self._schema.add(segment.own.load())
+        self._segments.append(segment)
+        self.heights.append(segment.links.height)
+        self.changed.fire()
+
+    def _new_names(self) -> tuple[dict[str, str], dict[str, str]]:
+        """For the keys of the replies, and for the outcome. The outcome has first choice."""
+        taken = self._parent.names()
+        outcome = name_keys(map(key_of, self._outcome), taken)
+        names = self._schema.names([*taken, *outcome.values()])
+        return {key: names[key] for key in (self._schema.dtypes() if self.done else names)}, outcome
+
+    def names(self) -> list[str]:
+        if not self._parent.all_named():
+            return self._parent.names()
+        own, outcome = self._new_names()
+        return [*self._parent.names(), *own.values(), *outcome.values()]
+
+    def all_named(self) -> bool:
+        return self._parent.all_named() and (self.done or self._declared)
+
+    def cells(self, segment: int, name: str) -> list[Any]:
+        parent, links, own = self._segments[segment]
+        if name in self._parent.names():
+            if self._inherited_cells.get(name, (None,))[0] != parent:
+                self._inherited_cells[name] = parent, self._parent.cells(parent, name)
+            return list(
+                map(self._inherited_cells[name][1].__getitem__, links.load().get_column("row").to_list())
+            )
+        for names, block in zip(self._new_names(), (own, links), strict=True):
+            for key in (key for key in names if names[key] == name):
+                if (series := block.load().get_column(key, default=None)) is not None:
+                    return cells(series)
+        return [None] * links.height
+
+    def frame(self, segment: int) -> pl.DataFrame:
+        parent, links, own = self._segments[segment]
+        if not self._inherited or self._inherited[0] != parent:
+            self._inherited = parent, self._parent.frame(parent)
+        inherited, link = self._inherited[1], links.load()
+        columns = inherited[link.get_column("row")].to_dict() if inherited.width else {}
+        own_names, outcome = self._final_names
+        columns |= {own_names[series.name]: series for series in self._schema.settle(own.load())}
+        columns |= {name: link.get_column(key) for key, name in outcome.items()}
+        return pl.DataFrame(columns or None, height=links.height)
+
+    def finish(self) -> None:
+        super().finish()
+        self._final_names = self._new_names()
+
+    def table(self) -> Table:
+        parent, (own, outcome) = self._parent.table(), self._final_names
+        schema = dict(parent.schema) | {own[key]: dtype for key, dtype in self._schema.dtypes().items()}
+        schema |= dict(zip(outcome.values(), (pl.Int64(), pl.String()), strict=False))
+
+        def frames() -> Iterator[pl.DataFrame]:
+            return gathered(map(self.frame, range(len(self._segments))))
+
+        return Table(
+            pl.Schema(schema),
+            frames,
+            parent.from_reply.union(own.values(), outcome.values()),
+            parent.json_text.union(own[key] for key in self._schema.json_keys()),
+        )

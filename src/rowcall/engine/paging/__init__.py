@@ -1,0 +1,1 @@
+"""Getting every page, or saying that some are missing."""

@@ -1,0 +1,237 @@
+"""Fetching the pages of one input row: ahead where that is safe, in order always."""
+
+from typing import Any, Protocol
+
+from rowcall.engine.caller import Answer, Caller, Read, derived
+from rowcall.engine.context import Context
+from rowcall.engine.paging.chain import Chain, End, Rules
+from rowcall.engine.report import StepReport
+from rowcall.engine.stage import CHUNK_BYTES, Offer
+from rowcall.engine.state import Undecided
+from rowcall.engine.verdict import Failed
+from rowcall.flow.steps import Call
+from rowcall.http.loop import Promise
+from rowcall.reply.message import Page, Reply
+from rowcall.reply.reader import Reader
+from rowcall.request.message import Request
+from rowcall.values.json import dumps
+from rowcall.values.shelf import Block
+
+PAGES_AHEAD = 64
+BYTES_AHEAD = 2**24
+"""Both for all the rows of a step together."""
+
+
+class Sieve(Protocol):
+    def __call__(self, page: Page) -> Page: ...
+    def finish(self) -> None: ...
+
+
+class Pager:
+    def __init__(
+        self, context: Context, report: StepReport, step: Call, rules: Rules, caller: Caller, reader: Reader
+    ) -> None:
+        self.context = context
+        self.report = report
+        self.step = step
+        self.rules = rules
+        self.caller = caller
+        self.reader = reader
+        self.ahead = 0
+
+    async def walk(
+        self,
+        first: Request,
+        read: Read,
+        offer: Offer | None,
+        sieve: Sieve | None = None,
+        known: tuple[bytes, Answer] | None = None,
+    ) -> Answer:
+        """`known` is the key of `first` and its answer, where it was asked already."""
+        walk = _Walk(self, first, read, offer, sieve)
+        walk.root, walk.known = (known[0], {first.url: known[1]}) if known else (walk.own_key(), {})
+        try:
+            return await walk.run()
+        finally:
+            self.ahead -= len(walk.pending)
+
+
+class _Walk:
+    def __init__(
+        self, pager: Pager, first: Request, read: Read, offer: Offer | None, sieve: Sieve | None
+    ) -> None:
+        self._pager = pager
+        self._caller = pager.caller
+        self._read = read
+        self._offer = offer
+        self._sieve = sieve
+        self._chain = Chain(pager.rules, first)
+        self.root = b""
+        self.known: dict[str, Answer] = {}
+        self._capped = False
+        self.pending: dict[int, Promise[Answer]] = {}
+        self._may_guess = not pager.step.writes
+        self._seen: dict[int, list[tuple[int, int, Request]]] = {}
+        self._records: list[Any] = []
+        self._blocks: list[Block] = []
+        self._size = self._rows = 0
+
+    def own_key(self) -> bytes:
+        return self._caller.key(self._chain.request)
+
+    def _key(self, position: int, request: Request) -> bytes:
+        # A cursor may come twice and serve new pages, and it may mean something else to another row.
+        return derived(self.root, b"%d " % position + self._caller.identity(request))
+
+    async def _fetch(self, position: int, request: Request) -> Answer:
+        if not self._chain.pages and request.url in self.known:
+            return self.known[request.url]
+        return await self._caller.answer(request, self._key(position, request), self._read)
+
+    async def run(self) -> Answer:
+        pager, chain = self._pager, self._chain
+        last: tuple[Request, Reply, Page] | None = None
+        replaying = pager.context.journal.resumed
+        announced = 0
+        while not chain.end:
+            position, request = chain.position, chain.request
+            if replaying and not (replaying := self._caller.stored(self._key(position, request))) and last:
+                await self._check_unchanged(last[0], last[2])
+            try:
+                if promise := self.pending.pop(position, None):
+                    pager.ahead -= 1
+                reply, page = await (promise.get() if promise else self._fetch(position, request))
+            except Failed as failure:
+                if chain.past_the_end(failure.status):
+                    break
+                if not chain.pages:
+                    raise
+                raise Failed(f"page {chain.pages + 1}: {failure}", failure.status, failure.fate) from None
+            if page.received and (earlier := await self._earlier_page(position, request, page)):
+                chain.repeated(earlier, proven_broken=await self._ignores_position(page))
+                break
+            last = request, reply, page
+            chain.advance(reply, page)
+            pager.report.pages += 1
+            pager.report.records += page.received
+            pager.report.expected_records += (chain.expected or 0) - announced
+            announced = chain.expected or 0
+            kept = self._sieve(page) if self._sieve else page
+            self._rows += len(kept.records) + sum(block.height for block in kept.blocks)
+            self._apply_caps()
+            if not chain.end and not replaying:
+                self._read_ahead(len(reply.body))
+            if self._size + len(reply.body) > CHUNK_BYTES // 8 or replaying:
+                await (
+                    pager.context.session.loop.next_turn()
+                )  # so that the next request is on its way meanwhile
+            self._take(kept, len(reply.body))
+        assert last and chain.end
+        if self._sieve and not self._capped and pager.step.max_rows is None:
+            self._sieve.finish()
+        pager.report.paging[chain.end.reason] += 1
+        if chain.end.missing:
+            pager.context.shortfalls.append(f"step {pager.report.name}: {chain.end.missing}")
+        if self._size > CHUNK_BYTES // 16 and chain.pages > 1:
+            self._shelve()
+        return last[1], Page(self._records, blocks=tuple(self._blocks), received=chain.received)
+
+    def _apply_caps(self) -> None:
+        step, chain = self._pager.step, self._chain
+        for key, count in (("max_pages", chain.pages), ("max_rows", self._rows)):
+            if (
+                (cap := getattr(step, key)) is not None
+                and count >= cap
+                and (not chain.end or chain.end.missing)
+            ):
+                chain.end = End(f"`{key}` was reached")
+                self._capped = True
+
+    def _read_ahead(self, page_size: int) -> None:
+        pager, chain, step = self._pager, self._chain, self._pager.step
+        if (
+            self.pending
+            and chain.position not in self.pending
+            and min(self.pending) < chain.position + chain.last_size
+        ):
+            # The server's pages vary in size, so offsets cannot be foreseen.
+            self._may_guess = False
+            pager.ahead -= len(self.pending)
+            self.pending.clear()
+        positions = (
+            chain.positions_ahead(guess=pager.report.kind == "import") if self._may_guess else range(0)
+        )
+        if step.max_pages:
+            positions = positions[: step.max_pages - chain.pages]
+        if step.max_rows is not None:
+            positions = positions[: -((self._rows - step.max_rows) // max(1, chain.last_size))]
+        room = min(PAGES_AHEAD, BYTES_AHEAD // (page_size + 1) + 1) - pager.ahead
+        wanted = positions[len(self.pending) : len(self.pending) + max(0, room)]
+        for position in wanted or ([] if self.pending else [chain.position]):
+            pager.ahead += 1
+            work = self._fetch(position, chain.request_at(position))
+            self.pending[position] = Promise(pager.context.session.loop, work)
+
+    def _content(self, page: Page) -> bytes:
+        return dumps(self._pager.reader.sample(page))
+
+    async def _earlier_page(self, position: int, request: Request, page: Page) -> int | None:
+        """The number of a page that had the same records. The journal holds them, so only a hash stays here."""
+        records = self._pager.reader.sample(page)
+        alike = self._seen.setdefault(hash((page.received, dumps(records[:1]), dumps(records[-1:]))), [])
+        for number, *earlier in alike[-8:]:
+            _, old = await self._fetch(*earlier)  # type: ignore[arg-type]
+            self._pager.report.duplicates -= self._pager.report.duplicates > 0
+            if self._content(old) == self._content(page):
+                return int(number)
+        alike.append((self._chain.pages + 1, position, request))
+        return None
+
+    async def _ignores_position(self, page: Page) -> bool:
+        """A server that caps the size and ignores the page looks like one that repeats its only page."""
+        if self._pager.step.writes or not (probe := self._chain.probe()):
+            return False
+        try:
+            _, found = await self._fetch(-1, probe)
+        except Failed:
+            return False
+        return self._content(found) == dumps(self._pager.reader.sample(page)[:1])
+
+    async def _check_unchanged(self, request: Request, page: Page) -> None:
+        """Records that were added or removed since the earlier run would shift the pages that are left."""
+        pager = self._pager
+        if not pager.rules.numbered or pager.step.writes or pager.context.options.resume:
+            return
+        _, now = await self._caller.attempt(request, (), self._read, store=False)
+        if self._content(now) != self._content(page):
+            raise Undecided(
+                f"step {pager.report.name}: page {self._chain.pages} has changed since an earlier run stopped "
+                "there, so the pages after it may have shifted"
+            )
+
+    def _take(self, page: Page, size: int) -> None:
+        if page.blocks:
+            self._shelve()
+            for block in page.blocks:
+                self._hand_on(block)
+        self._records += page.records
+        self._size += size
+        if self._size > CHUNK_BYTES:
+            self._shelve()
+
+    def _shelve(self) -> None:
+        if self._records:
+            self._hand_on(self._pager.context.shelf.put(self._pager.reader.frame(self._records)))
+        self._records, self._size = [], 0
+
+    def _hand_on(self, block: Block) -> None:
+        if not block.height:
+            return
+        if self._offer:
+            for waiting in [*self._blocks, block]:
+                if not self._offer(waiting):
+                    break
+            else:
+                self._blocks.clear()
+                return
+        self._blocks.append(block)

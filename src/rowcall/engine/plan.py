@@ -1,0 +1,172 @@
+"""A flow's steps, compiled and wired to each other. All that can be found wrong without a call is found here."""
+
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from rowcall.engine.calls import CallStep
+from rowcall.engine.context import Context
+from rowcall.engine.feeds import Feed, Given
+from rowcall.engine.places import Places
+from rowcall.engine.report import StepReport
+from rowcall.engine.source import first_table, resolve_dates
+from rowcall.errors import SettingError
+from rowcall.flow.load import suggestion
+from rowcall.flow.steps import Call, Select, Where
+from rowcall.flow.tables import Source
+from rowcall.http.loop import Signal
+from rowcall.tables import sql
+from rowcall.tables.frames import Native
+from rowcall.tables.header import find_name, no_such
+from rowcall.tables.table import Table
+
+INPUT = "input"
+Start = Callable[[], Coroutine[Any, Any, None]]
+
+
+class Plan:
+    def __init__(self, context: Context, places: Places, native: Native | None) -> None:
+        self._context = context
+        self._places = places
+        self._origin = context.job.origin
+        self._tasks: dict[str, tuple[int, Start]] = {}
+        self.calls: dict[str, CallStep] = {}
+        self.parents: dict[str, str] = {}
+        self.input = Given(context.session.loop, context.shelf)
+        self.feeds: dict[str, Feed] = {INPUT: self.input}
+        flow = context.job.flow
+        self._generated = not native and not isinstance(flow.input, Source)
+        names = flow.step_names()
+        for at, (name, step) in enumerate(zip(names, flow.steps, strict=True)):
+            self.parents[name] = parent = step.from_ or [INPUT, *names][at]
+            if parent not in (before := [INPUT, *names[:at]]):
+                message = f"no earlier step is called `{parent}`{suggestion(parent, before)}"
+                raise self._origin.error(message, ("steps", at, "from"))
+        wanted = self.lineage(context.options.until) if context.options.until else names
+        with self._origin.at(INPUT):
+            resolve_dates(context)
+        # In a request, `${start}` is the row's own window. Everywhere else it is the whole range.
+        whole_range = dict(context.session.constants.columns)
+        if self._generated:
+            context.session.constants.columns.clear()
+        for at, (name, step) in enumerate(zip(names, flow.steps, strict=True)):
+            if name in wanted:
+                with self._origin.at("steps", at):
+                    self._add(at, name, step)
+        context.session.constants.columns |= whole_range
+        self._native = native
+
+    def lineage(self, name: str) -> list[str]:
+        """The step, and all that it depends on."""
+        if name not in self.parents and name != INPUT:
+            raise SettingError(f"there is no step `{name}`{suggestion(name, [INPUT, *self.parents])}")
+        return [] if name == INPUT else [*self.lineage(self.parents[name]), name]
+
+    def _add(self, at: int, name: str, step: Call | Where | Select) -> None:
+        context, parent = self._context, self.feeds[self.parents[name]]
+        if isinstance(step, Call):
+            imports = self._generated and not any(each in self.calls for each in self.lineage(name))
+            report = StepReport(name, "import" if imports else "lookup", step.on_error)
+            if (sample := context.options.sample) is not None:
+                step = _sampled(step, sample, imports)
+            self.calls[name] = call = CallStep(context, self._places, report, step, parent)
+            self.feeds[name] = call.stage.result
+            self._tasks[name] = at, call.stage.run
+        else:
+            report = StepReport(name, "where" if isinstance(step, Where) else "select")
+            self.feeds[name] = self._derived(at, step, parent, report)
+        context.report.steps.append(report)
+
+    def _derived(self, at: int, step: Where | Select, parent: Feed, report: StepReport) -> Given:
+        context = self._context
+        expand, feed = context.session.constants.expand_sql, Given(context.session.loop, context.shelf)
+        change: Callable[[Table], Table]
+        if isinstance(step, Where):
+            sql.check_condition(condition := expand(step.where))
+            change = lambda table: sql.filtered(table, condition)  # noqa: E731
+        else:
+            given = step.select
+            items = (
+                {k: expand(v) for k, v in given.items()}
+                if isinstance(given, dict)
+                else list(map(expand, given))
+            )
+            sql.check_select(items)
+            change = lambda table: sql.selected(table, items)  # noqa: E731
+
+        def look_ahead() -> None:
+            if parent.all_named() and not parent.done:
+                check_names(sql.columns_used(condition if isinstance(step, Where) else items), parent.names())
+                shape = Table.of(pl.DataFrame(schema=dict.fromkeys(parent.names(), pl.Null)))
+                feed.expected = parent.names() if isinstance(step, Where) else change(shape).schema.names()
+            elif parent.done and not feed.done:
+                feed.fill(change(parent.table()))
+                report.input_rows, report.rows = sum(parent.heights), sum(feed.heights)
+
+        async def derive() -> None:
+            await parent.finished()
+            look_ahead()
+
+        feed.look_ahead = look_ahead
+        self._tasks[report.name] = at, derive
+        return feed
+
+    def read_input(self) -> None:
+        """Then checks each step against the columns that it will get, as far as they are known."""
+        context = self._context
+        with self._origin.at(INPUT):
+            self.input.fill(
+                self._from_native(self._native) if self._native else first_table(context, self._places)
+            )
+        for name, (at, _) in self._tasks.items():
+            with self._origin.at("steps", at):
+                if name in self.calls:
+                    self.calls[name].stage.check_columns()
+                elif isinstance(feed := self.feeds[name], Given):
+                    feed.look_ahead()
+        for name in self.calls:
+            if self.feeds[self.parents[name]].done:
+                context.journal.index.reserve(min(sum(self.feeds[self.parents[name]].heights), 2**22))
+
+    def _from_native(self, native: Native) -> Table:
+        frames = list(native.frames([use.name for call in self.calls.values() for use in call.scope.columns]))
+        table = Table(frames[0].schema, lambda: iter(frames))
+        sample = self._context.options.sample
+        return (
+            table if sample is None else replace(table, frames=lambda: iter([table.collect().head(sample)]))
+        )
+
+    def replace_task(self, name: str, task: Start) -> None:
+        self._tasks[name] = self._tasks[name][0], task
+
+    async def run(self) -> None:
+        loop = self._context.session.loop
+        finished, left = Signal(loop), len(self._tasks)
+
+        async def located(at: int, task: Start) -> None:
+            nonlocal left
+            with self._origin.at("steps", at):
+                await task()
+            left -= 1
+            finished.fire()
+
+        loop.ready.extend(located(*entry) for entry in self._tasks.values())
+        while left:
+            await finished.wait()
+
+
+def check_names(used: list[str], names: list[str]) -> None:
+    for name in used:
+        if name != "*" and not any(find_name(each, names) for each in (name, name.partition(".")[0])):
+            raise SettingError(no_such("column", name, names))
+
+
+def _sampled(step: Call, sample: int, imports: bool) -> Call:
+    changes: dict[str, Any] = {}
+    if imports:
+        changes["max_rows"] = min(sample, sample if step.max_rows is None else step.max_rows)
+    elif step.paginate:
+        changes["max_pages"] = min(2, step.max_pages or 2)
+    return step.model_copy(update=changes)

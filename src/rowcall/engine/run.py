@@ -1,0 +1,205 @@
+"""One run of a flow, from its state on disk to its published outputs."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from rowcall.auth.store import get_secret
+from rowcall.engine.context import Context
+from rowcall.engine.driver import drive
+from rowcall.engine.journal import Journal
+from rowcall.engine.options import Options
+from rowcall.engine.places import Places
+from rowcall.engine.plan import Plan
+from rowcall.engine.publish import Publisher
+from rowcall.engine.report import Report
+from rowcall.engine.state import Busy, State, Undecided, root
+from rowcall.errors import Incomplete, RowcallError, RunStopped, SettingError, UsageError
+from rowcall.flow.load import Job
+from rowcall.flow.steps import Call
+from rowcall.http.session import Session
+from rowcall.request.placeholders import Constants
+from rowcall.request.secrets import Secrets, map_credentials
+from rowcall.tables.frames import Native
+from rowcall.tables.table import Table
+from rowcall.values.shelf import Shelf
+
+
+class Run:
+    """Get one from `open_run`. Its tables can be read until that block ends."""
+
+    def __init__(self, context: Context, state: State, native: Native | None) -> None:
+        self.context = context
+        self.report = context.report
+        self._state = state
+        places = Places(context.job, context.session.constants)
+        self.plan = Plan(context, places, native)
+        self._publisher = Publisher(context, places, self.plan) if context.options.sample is None else None
+
+    def prepare(self) -> None:
+        """Read the input, and check all that can be checked against it."""
+        self.plan.read_input()
+        if self._publisher:
+            self._publisher.check_columns()
+
+    def begin(self) -> None:
+        """All that comes before the first call."""
+        context, calls = self.context, self.plan.calls
+        self.prepare()
+        writes = [f"{name} ({call.step.verb})" for name, call in calls.items() if call.step.writes]
+        if writes and context.options.sample is not None:
+            question = f"A preview would send real writes, for up to {context.options.sample} rows: {', '.join(writes)}"
+            if not (context.options.confirm and context.options.confirm(question)):
+                raise UsageError(
+                    f"{question}. Confirm that (--yes), or set `idempotent: true` if they only read"
+                )
+        salt = bytes.fromhex(context.meta.nonce)
+        for each in (*context.settings, *(call.caller.client.account for call in calls.values())):
+            salt = context.secrets.fingerprint(salt, each)
+        self._state.begin(salt.hex(), resumed=context.journal.resumed)
+
+    def compute(self) -> None:
+        context = self.context
+        self.begin()
+        try:
+            drive(context, self.plan.run())
+        finally:
+            if context.credentials_failed:  # So the user is about to change them.
+                context.meta.credentials = None
+                context.save()
+        for name, call in self.plan.calls.items():
+            if learned := call.caller.client.gate.describe():
+                self.report.note(f"step {name}: {learned}")
+
+    def table(self, step: str | None = None) -> Table:
+        return self.plan.feeds[step or list(self.plan.feeds)[-1]].table()
+
+    def rejected(self) -> Table | None:
+        return self._publisher.rejected() if self._publisher else None
+
+    def publish(self, *, rejects: bool = True) -> None:
+        """Raises Incomplete, after writing what arrived beside the outputs."""
+        assert self._publisher
+        shortfalls = list(dict.fromkeys(self.context.shortfalls))
+        self._publisher.publish(partial=bool(shortfalls), rejects=rejects)
+        if shortfalls:
+            others = len(self.context.shortfalls) - 1
+            lines = [
+                shortfalls[0],
+                *([f"Paging fell short for {others:,} more input rows."] if others else []),
+            ]
+            lines += [f"What arrived is in {output.name}." for output in self.report.outputs]
+            raise Incomplete("\n".join(lines))
+
+    def finish(self) -> None:
+        """The rows have reached the user, so the same command fetches anew from now on."""
+        meta = self.context.meta
+        meta.finished, meta.publishing = True, {}
+        if not self.context.shortfalls:
+            meta.bounds = meta.bounds | self.context.bounds
+        self.context.save()
+        self.report.status = "finished"
+
+
+@contextmanager
+def open_run(
+    job: Job,
+    options: Options,
+    *,
+    native: Native | None = None,
+    report: Report | None = None,
+    dry: bool = False,
+) -> Iterator[Run]:
+    """Errors leave it masked, and `report` says how the run ended."""
+    secrets, report = Secrets(), report or Report()
+    try:
+        with ExitStack() as stack:
+            context, state = _open_context(stack, job, options, secrets, report, native is not None, dry)
+            run = Run(context, state, native)
+            try:
+                yield run
+            except Incomplete:
+                # The same answers would fall short again, whatever the server has by then.
+                run.finish()
+                raise
+    except RowcallError as error:
+        error.args = (secrets.mask(str(error)),)
+        report.status = "incomplete" if isinstance(error, Incomplete) else "stopped"
+        report.message = str(error)
+        if isinstance(error, UsageError) and report.calls and not isinstance(error, Undecided):
+            raise RunStopped(str(error)) from None  # Exit status 2 promises that no call was made.
+        raise error from None
+    finally:
+        report.seconds = time.time() - report.started
+        report.notes = list(map(secrets.mask, report.notes))
+
+
+def _open_context(
+    stack: ExitStack, job: Job, options: Options, secrets: Secrets, report: Report, frame: bool, dry: bool
+) -> tuple[Context, State]:
+    previews = options.sample is not None
+    scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rowcall-")))
+    writes = any(isinstance(step, Call) and step.writes for step in job.flow.steps)
+    # A write that a preview sends must be known to the run that follows.
+    lasting = not dry and (writes or not previews)
+    state = _lock(
+        root() if lasting else options.scratch or scratch, job, options, shares=frame and not writes
+    )
+    journals: list[Journal] = []
+
+    def close_state() -> None:
+        failed = state.meta.finished and report.failures > 0
+        used = not journals or not journals[0].empty
+        state.close(keep_answers=used and (failed or not state.meta.finished))
+
+    stack.callback(close_state)
+    if options.full:
+        state.meta.bounds_used = {}
+
+    def secret(name: str) -> str:
+        try:
+            return get_secret(name)
+        except SettingError as error:
+            if not dry:
+                raise
+            report.note(str(error))
+            return f"secret-{name}"
+
+    constants = Constants(job.params, secret, secrets)
+    session = stack.enter_context(closing(Session(constants, job.folder, state.folder)))
+    salt = bytes.fromhex(state.meta.nonce)
+    journals.append(stack.enter_context(closing(Journal(state.folder, secrets, salt, session.loop))))
+    shelf = stack.enter_context(closing(Shelf(state.folder)))
+    context = Context(
+        job, options, session, journals[0], state.meta, state.save, shelf, secrets, report, scratch, dry
+    )
+    stack.callback(lambda: [close() for close in context.on_close])
+    return context, state
+
+
+def _lock(parent: Path, job: Job, options: Options, *, shares: bool) -> State:
+    """With `shares`, the same request over another frame may run at the same time, in a folder of its own."""
+    if job.path:
+        identity = repr((str(job.path), sorted(_public(dict(job.params)).items())))
+    else:
+        flow = job.flow.model_dump(by_alias=True, exclude_unset=True, include={"input", "steps"})
+        requests = [
+            {key: step.get(key) for key in ("base_url", "connection", "url", "query")}
+            for step in flow["steps"]
+        ]
+        identity = repr(_public({"input": flow.get("input"), "steps": requests}))
+    for slot in itertools.count():
+        try:
+            redo = options.retry_failed or options.retry_unknown
+            return State(parent, identity + "+" * slot, resume=options.resume, redo=redo)
+        except Busy:
+            if not shares:
+                raise
+    raise AssertionError
+
+
+def _public(data: dict[str, object]) -> dict[str, object]:
+    return dict(map_credentials(data, lambda name, value: ""))

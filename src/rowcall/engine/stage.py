@@ -1,0 +1,267 @@
+"""A call step at work: it starts a coroutine for each row, and gives their results in input order.
+
+Rows start as fast as the connection takes them. They are grouped into chunks, which overlap, so a slow row
+holds up only its own chunk. Memory is bounded by the bytes of the replies that unfinished chunks hold.
+"""
+
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from itertools import repeat
+from typing import Any
+
+from rowcall.engine.caller import IN_A_ROW, Answer, Caller
+from rowcall.engine.chunk import NO_RECORDS, Chunk, Framer
+from rowcall.engine.context import Context
+from rowcall.engine.feeds import Feed, Joined, Segment
+from rowcall.engine.journal import FAILED, UNKNOWN
+from rowcall.engine.report import ERRORS_KEPT, FailedRow, StepReport
+from rowcall.errors import RowError, RunStopped, SettingError
+from rowcall.flow.steps import Call
+from rowcall.http.loop import Signal
+from rowcall.reply.reader import Reader
+from rowcall.request.address import NoCall
+from rowcall.request.placeholders import Row, Use
+from rowcall.tables.header import find_name, no_such
+from rowcall.values.json import text
+from rowcall.values.shelf import Block
+
+Offer = Callable[[Block], bool]
+"""Hands on a row's first records while more are fetched. False if they must wait for the row's end."""
+Work = Callable[[Row, Offer | None], Awaitable[Answer]]
+
+CHUNK_ROWS = 4096
+CHUNK_BYTES = 2**20
+CHUNK_SECONDS = 1.0
+"""So that the next step need not wait long for rows from a slow API."""
+HELD_BYTES = 2**24
+MOST_UNFINISHED = 16_384
+MOST_BACKING_OFF = 512
+
+
+class Stage:
+    def __init__(
+        self,
+        context: Context,
+        report: StepReport,
+        step: Call,
+        parent: Feed,
+        uses: list[Use],
+        reader: Reader,
+        caller: Caller,
+        work: Work,
+    ) -> None:
+        self._loop = loop = context.session.loop
+        keep = step.on_error == "keep"
+        self.result = Joined(loop, parent, reader.frame([]) if reader.declared else None, outcome=keep)
+        self.rejected = Joined(loop, parent, None, outcome=True)
+        self.on_stall: Callable[[], None] = lambda: None
+        """Called when no more rows can start until some finish."""
+        self._context = context
+        self._report = report
+        self._step = step
+        self._parent = parent
+        self._uses = uses
+        self._caller = caller
+        self._work = work
+        self._keep = keep
+        self._framer = Framer(context.shelf, reader.frame, filler=report.kind == "lookup", outcome=keep)
+        self._chunks: deque[Chunk] = deque()
+        self._finished = Signal(loop)
+        self._unfinished = self._held = self._given = 0
+        self._names: list[str | None] = []
+        self._firsts: dict[str, Any] = {}
+        self.check_columns()
+
+    def check_columns(self) -> bool:
+        """Find the columns that the step uses. False if some may still come."""
+        parent = self._parent
+        names, final = parent.names(), parent.all_named()
+        if not final and any(use.name not in names for use in self._uses):
+            return False
+        self._names = [find_name(use.name, names) for use in self._uses]
+        for use, name in zip(self._uses, self._names, strict=True):
+            # A step before this one that got no records has no columns to name.
+            if not (
+                name or use.optional or (isinstance(parent, Joined) and parent.done and not parent.heights)
+            ):
+                raise SettingError(f"`${{{use.name}}}`: {no_such('column', use.name, names)}")
+        return True
+
+    async def wait_for_columns(self) -> None:
+        while not self.check_columns():
+            await self._parent.changed.wait()
+
+    async def run(self) -> None:
+        await self.wait_for_columns()
+        await self._start_rows()
+        self.on_stall()
+        while self._unfinished:
+            await self._finished.wait()
+        await self._parent.finished()
+        self._report.input_rows = sum(self._parent.heights)
+        self.result.finish()
+        self.rejected.finish()
+
+    async def segments(self) -> AsyncIterator[tuple[int, list[Row]]]:
+        parent, segment = self._parent, 0
+        while segment < len(parent.heights) or not parent.done:
+            if segment == len(parent.heights):
+                await parent.changed.wait()
+                continue
+            self._report.input_rows = sum(parent.heights)
+            height = parent.heights[segment]
+            columns: list[Any] = []
+            for use, name in zip(self._uses, self._names, strict=True):
+                if name and use.first and name not in self._firsts:
+                    self._firsts[name] = parent.cells(0, name)[0]
+                fixed = use.first or not name
+                columns.append(
+                    repeat(self._firsts.get(name or ""), height)
+                    if fixed
+                    else parent.cells(segment, name or "")
+                )
+            yield segment, list(zip(*columns, strict=True)) if columns else [()] * height
+            segment += 1
+
+    async def _start_rows(self) -> None:
+        loop, caller, gate = self._loop, self._caller, self._caller.client.gate
+        cap, number = self._step.max_rows, 0
+        async for segment, rows in self.segments():
+            chunk = self._open(segment, 0, number)
+            for place, row in enumerate(rows):
+                if gate.queue:
+                    await gate.clear.wait()
+                while (
+                    self._held > HELD_BYTES
+                    or self._unfinished >= (IN_A_ROW if caller.troubled >= IN_A_ROW else MOST_UNFINISHED)
+                    or caller.backing_off >= MOST_BACKING_OFF
+                    or (cap is not None and self._unfinished and self._given + self._unfinished >= cap)
+                ) and self._unfinished:
+                    self.on_stall()
+                    await self._finished.wait()
+                if cap is not None and self._given >= cap:
+                    self._close(chunk)
+                    self._context.report.note(f"step {self._report.name} stopped at `max_rows` ({cap:,})")
+                    return
+                at = place - chunk.first
+                if (
+                    at >= CHUNK_ROWS
+                    or chunk.size > CHUNK_BYTES
+                    or (at and loop.now - chunk.opened > CHUNK_SECONDS)
+                ):
+                    self._close(chunk)
+                    await loop.next_turn()
+                    chunk, at = self._open(segment, place, number + place), 0
+                chunk.records.append(NO_RECORDS)
+                chunk.unfinished += 1
+                self._unfinished += 1
+                loop.start(self._row(chunk, at, row))
+            self._close(chunk)
+            number += len(rows)
+
+    def is_blank(self, row: Row) -> bool:
+        cells = (cell for use, cell in zip(self._uses, row, strict=True) if not use.first)
+        varies = self._report.kind == "lookup" and not all(use.first for use in self._uses)
+        return varies and all(cell is None or cell == "" for cell in cells)
+
+    async def _row(self, chunk: Chunk, at: int, row: Row) -> None:
+        report = self._report
+        try:
+            if not all(row) and self.is_blank(row):
+                raise NoCall
+            reply, page = await self._work(row, None if at else partial(self._offer, chunk))
+        except NoCall:
+            report.no_call += 1
+            chunk.filler[at] = True
+            self._given += 1
+        except RowError as error:
+            self._failed(chunk, at, row, error)
+        else:
+            chunk.records[at] = page.records
+            count = len(page.records)
+            if page.blocks:
+                chunk.blocks[at] = page.blocks
+                count += sum(block.height for block in page.blocks)
+                chunk.filler.setdefault(at, report.kind == "lookup" and not count)
+            if self._keep:
+                chunk.statuses[at] = reply.status
+            if count or (at in chunk.filler and not page.blocks):
+                report.answered += 1
+            else:
+                report.empty += 1
+            self._given += count or report.kind == "lookup"
+            if page.records:
+                size = len(reply.body) if type(reply.body) is bytes else CHUNK_BYTES
+                chunk.size += size
+                self._held += size
+        self._unfinished -= 1
+        chunk.unfinished -= 1
+        if chunk.closed and not chunk.unfinished:
+            self._complete(chunk)
+        if self._finished.waiting:
+            self._finished.fire()
+
+    def _failed(self, chunk: Chunk, at: int, row: Row, error: RowError) -> None:
+        report, mask = self._report, self._context.secrets.mask
+        fate, status = getattr(error, "fate", None), getattr(error, "status", None)
+        values = {use.name: mask(text(cell)[:200]) for use, cell in zip(self._uses, row, strict=True)}
+        failure = FailedRow(report.name, chunk.number + at + 1, values, status, mask(str(error)))
+        report.failed += 1
+        report.unknown += fate == UNKNOWN
+        if len(self._context.report.errors) < ERRORS_KEPT:
+            self._context.report.errors.append(failure)
+        if self._step.on_error == "fail":
+            raise RunStopped(self._why_stopped(failure, fate))
+        chunk.statuses[at], chunk.errors[at], chunk.filler[at] = status, failure.message, self._keep
+        self._given += self._keep
+
+    def _why_stopped(self, failure: FailedRow, fate: int | None) -> str:
+        cells = ", ".join(f"{name}={value[:60]!r}" for name, value in failure.values.items())
+        place = f"step {failure.step}" + (f", input row {failure.row} ({cells})" if cells else "")
+        advice = "To go on past such rows, set `on_error` to keep or skip." if cells else ""
+        if fate == UNKNOWN:
+            advice += " To send it again, add --retry-unknown; if it only reads, set `idempotent: true`."
+        elif fate == FAILED and self._step.writes:
+            advice += " To send it again, add --retry-failed."
+        return f"{place}: {failure.message}\n{advice.strip()}".strip()
+
+    def _open(self, segment: int, first: int, number: int) -> Chunk:
+        self._chunks.append(chunk := Chunk(segment, first, number, self._loop.now))
+        return chunk
+
+    def _close(self, chunk: Chunk) -> None:
+        chunk.closed = True
+        if not chunk.unfinished:
+            self._complete(chunk)
+
+    def _complete(self, chunk: Chunk) -> None:
+        chunk.segments = list(self._framer.segments(chunk))
+        if chunk.errors and not self._keep:
+            chunk.rejected = self._framer.rejected(chunk)
+        self._held -= chunk.size
+        chunk.records, chunk.statuses, chunk.errors, chunk.filler = [], {}, {}, {}
+        while self._chunks and (segments := self._chunks[0].segments) is not None:
+            if rejected := self._chunks.popleft().rejected:
+                self.rejected.add(rejected)
+            for segment in segments:
+                self._publish(segment)
+
+    def _offer(self, chunk: Chunk, block: Block) -> bool:
+        # Under the other policies a later page may fail, and then none of the row's records count.
+        if self._step.on_error != "fail" or self._chunks[0] is not chunk:
+            return False
+        chunk.filler[0] = False
+        self._given += block.height
+        self._publish(self._framer.of_block(chunk, 0, block))
+        return True
+
+    def _publish(self, segment: Segment) -> None:
+        cap, shelf = self._step.max_rows, self._context.shelf
+        if cap is not None and (room := cap - self._report.rows) < segment.links.height:
+            if room <= 0:
+                return
+            links, own = (shelf.put(block.load().head(room)) for block in (segment.links, segment.own))
+            segment = Segment(segment.parent, links, own)
+        self._report.rows += segment.links.height
+        self.result.add(segment)

@@ -1,0 +1,78 @@
+"""What an attempt that did not succeed means for its row. No I/O."""
+
+import time
+from typing import NamedTuple
+
+from rowcall.engine.journal import FAILED, PASSING, UNKNOWN
+from rowcall.errors import RowError
+from rowcall.flow.connection import Retry, parse_codes
+from rowcall.http.faults import Unanswered
+from rowcall.http.limits import is_throttled, stated_wait
+from rowcall.http.redirects import Redirected
+from rowcall.reply.message import Reply
+from rowcall.reply.queries import server_message
+
+OUTCOME_UNKNOWN = "outcome unknown"
+_CREDENTIALS = (401, 403, 407)
+_NOT_ACTED_ON = (408, 423)
+
+
+class Failed(RowError):
+    """A row's call failed for good. `fate` is what the journal is to remember."""
+
+    def __init__(self, message: str, status: int | None, fate: int) -> None:
+        super().__init__(message)
+        self.status = status
+        self.fate = fate
+
+
+class Verdict(NamedTuple):
+    failure: Failed
+    """What the row gets if there is no further attempt."""
+    retry: bool = False
+    throttled: bool = False
+    """The connection is paused, so the row need not wait on its own."""
+    blames: str | None = None
+    """`credentials` or `connection`, where the cause is likely to hit every row."""
+
+
+def unknown(cause: str, status: int | None = None) -> Failed:
+    return Failed(f"{OUTCOME_UNKNOWN}: {cause}. The server may have carried out this write", status, UNKNOWN)
+
+
+class Judge:
+    """With `once`, a request that may have had its effect is not to be sent again."""
+
+    def __init__(self, retry: Retry, *, once: bool) -> None:
+        self._codes = parse_codes(retry.on)
+        self._listed = "on" in retry.model_fields_set
+        self._once = once
+
+    def fault(self, fault: Unanswered | RowError) -> Verdict:
+        blames = (
+            "connection" if isinstance(fault, Unanswered) and fault.kind not in ("size", "other") else None
+        )
+        if self._once and getattr(fault, "sent", True):
+            return Verdict(unknown(str(fault)), blames=blames)
+        failure = Failed(str(fault), None, PASSING if blames else FAILED)
+        return Verdict(failure, isinstance(fault, Unanswered) and fault.passing, blames=blames)
+
+    def refusal(self, reply: Reply) -> Verdict:
+        status = reply.status
+        message = f"HTTP {status}" + (f": {said}" if (said := _said(reply)) else "")
+        throttled = is_throttled(reply, stated_wait(reply, time.time()))
+        retry = status in self._codes or (throttled and status == 403 and 429 in self._codes)
+        blames = "credentials" if status in _CREDENTIALS and not throttled else None
+        harmless = throttled or bool(blames) or status in _NOT_ACTED_ON
+        if self._once and (
+            isinstance(reply, Redirected)
+            or (not 400 <= status < 500 and not (harmless or (retry and self._listed)))
+        ):
+            return Verdict(unknown(message, status), blames=blames)
+        return Verdict(Failed(message, status, PASSING if harmless else FAILED), retry, throttled, blames)
+
+
+def _said(reply: Reply) -> str:
+    if 300 <= reply.status < 400 and (location := reply.header("location")):
+        return f"a redirect to {location}, which was not followed"
+    return server_message(reply)
