@@ -237,6 +237,8 @@ def test_tables_of_one_database_appear_together(db):
         each.discard()
     assert first.fingerprint() != before
     assert (len(db.rows()), second.exists()) == (4, True)
+    second.remove()
+    assert (first.exists(), second.exists()) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import rowcall
+from rowcall.errors import RunStopped
 from tests.servers.api import Answer
 from tests.servers.s3 import ACCESS_KEY, SECRET_KEY
 from tests.support import ROOT, rowcall_command, start_command, wait_until
@@ -154,6 +155,23 @@ def test_from_and_to_a_database(api, request, monkeypatch, read, write, kind):
     assert tables() == [DEFINITIONS * 2, [("kkkkk",)] * 2]
     rowcall_command("run", database_flow(url, monkeypatch, ", mode: replace"))
     assert tables() == [DEFINITIONS, [("kkkkk",)]]
+
+
+def test_a_resume_after_the_commit_appends_no_row_twice(api, read, monkeypatch):
+    def publish(draft):
+        raise OSError("the disk is gone")
+
+    save("words.csv", WORDS_CSV)
+    outputs = [
+        'database: "sqlite:///shop.db", table: definitions, mode: append',
+        'database: "sqlite:///shop.db", table: unknown, mode: replace',
+    ]
+    save("flow.yaml", FLOW % ("words.csv", *outputs) + "  - all.csv\n")
+    with monkeypatch.context() as patch, pytest.raises(RunStopped, match="the disk is gone"):
+        patch.setattr("rowcall.tables.places._LocalDraft.publish", publish)
+        rowcall.run("flow.yaml")
+    rowcall.run("flow.yaml")
+    assert read(database="sqlite:///shop.db", sql="SELECT * FROM definitions").rows() == DEFINITIONS
 
 
 def test_an_output_that_cannot_be_written_costs_no_call(api, bucket):

@@ -24,7 +24,7 @@ from rowcall.tables.outputs import Counted, Staged, Target, in_working_folder
 from rowcall.tables.places import LocalFile
 from rowcall.tables.table import Table, gathered
 
-_RIGHTS = {"replace": "INSERT DELETE", "append": "INSERT", "merge": "SELECT INSERT UPDATE"}
+_RIGHTS = {"replace": "INSERT DELETE SELECT", "append": "INSERT SELECT", "merge": "INSERT UPDATE SELECT"}
 _MARKS = {"qmark": "?", "format": "%s", "pyformat": "%s"}
 
 

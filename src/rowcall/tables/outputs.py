@@ -25,6 +25,7 @@ from rowcall.values.shelf import Shelf
 @dataclass(frozen=True)
 class Staged:
     publish: Callable[[], None]
+    """Tables staged in one database appear together, so never stage one that is not meant to."""
     discard: Callable[[], None]
     """Does nothing after `publish`."""
     rows: int
@@ -44,7 +45,7 @@ class Target(Protocol):
     def exists(self) -> bool: ...
 
     def fingerprint(self) -> str:
-        """Changes whenever rows are published."""
+        """Changes whenever rows are appended."""
 
     def beside(self, label: str, suffix: str | None = None) -> "Target":
         """The file NAME.label.EXT, which is always replaced."""
