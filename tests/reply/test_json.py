@@ -390,7 +390,6 @@ def test_the_servers_own_message(source, kind, expected):
 def test_plain_json_loads_no_other_parser():
     script = (
         "import sys; from tests.reply.support import rows; import rowcall.reply.queries;"
-from tests.support import ROOT, shared_data
         "rows({'a': [{'b': 1}]}, rows='$.a[*]', columns=['b']); rows({'a': [{}]}, find=True);"
         "print({'lxml', 'jsonata', 'regex', 'jsonpath_rfc9535', 'python_calamine'} & set(sys.modules))"
     )

@@ -13,18 +13,26 @@ MAX_SPANNED_CELLS = 5_000_000
 
 
 def _rows_of(table: Any) -> list[Any]:
-    return list(table.xpath("thead/tr") + table.xpath("tr | tbody/tr | form/tr") + table.xpath("tfoot/tr"))
+    # Not an XPath union, which takes quadratic time.
+    body = table.iterchildren("tr", "tbody", "form")
+    parts = [*table.iterchildren("thead"), *body, *table.iterchildren("tfoot")]
+    return [row for part in parts for row in ([part] if part.tag == "tr" else part.iterchildren("tr"))]
 
 
 def main_table(root: Any) -> Any:
     """The table with the most rows, among those that hold data and do not just lay a page out."""
-    tables = [
-        (bool(table.xpath("boolean((tr | */tr)[1]/th | thead)")), len(_rows_of(table)), table)
-        for table in root.iter("table")
-        if table.find(".//input[@type='password']") is None and table.get("role") != "presentation"
-    ]
-    data = [each for each in tables if each[0] or (each[1] > 1 and each[2].find(".//table") is None)]
-    return max(data, key=lambda each: each[:2])[2] if data else None
+    best, most = None, (False, 0)
+    for table in root.iter("table"):
+        rows = _rows_of(table)
+        if not rows or table.get("role") == "presentation":
+            continue
+        if any(field.get("type") == "password" for field in table.iter("input")):
+            continue
+        headed = rows[0].find("th") is not None or rows[0].getparent().tag == "thead"
+        simple = len(rows) > 1 and next(table.iterdescendants("table"), None) is None
+        if (headed or simple) and (headed, len(rows)) > most:
+            best, most = table, (headed, len(rows))
+    return best
 
 
 def _span(cell: Any, name: str) -> int:
