@@ -89,7 +89,8 @@ def plain_html(data: bytes) -> pl.DataFrame:
 
 
 def plain_excel(data: bytes) -> pl.DataFrame:
-    names, *body = CalamineWorkbook.from_filelike(io.BytesIO(data)).get_sheet_by_index(0).to_python()
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    names, *body = book.get_sheet_by_index(0, load_merged_cells=False).to_python()
     return pl.DataFrame(body, schema=names, orient="row").cast({"id": pl.Int64})
 
 

@@ -147,6 +147,7 @@ def test_json_is_known_under_any_content_type(kind):
 
 def test_with_no_content_type_what_is_not_json_is_text():
     assert rows("[ok] done", None) == [{"text": "[ok] done"}]
+    assert rows("Café crème".encode("cp1252"), None) == [{"text": "Café crème"}]
     assert rows("42", None) == [{"value": 42}]
     assert rows("1.10", TEXT) == [{"text": "1.10"}]
 

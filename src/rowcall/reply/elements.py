@@ -57,7 +57,7 @@ def _has_prose(element: Any) -> bool:
 
 
 def _text(element: Any) -> str | None:
-    return ("".join(element.itertext()) if len(element) else element.text) or None
+    return "".join(element.itertext()) or None
 
 
 def visible_text(element: Any) -> str:
@@ -85,7 +85,7 @@ def value_of(match: Any, html: bool | None = None) -> Any:
     if type(match) is etree._Element:
         if is_html(match) if html is None else html:
             return visible_text(match) or None
-        return _text(match)
+        return _text(match) if len(match) else match.text
     if isinstance(match, float):
         return int(match) if match.is_integer() and abs(match) < 2**53 else None if match != match else match
     return match[1] if isinstance(match, tuple) else match  # a namespace comes as a pair

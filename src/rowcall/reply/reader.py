@@ -112,8 +112,9 @@ class Reader:
                     records = self._laid_out(records)
                 if not isinstance(records, list) and 0 < len(records) <= SMALL_TABLE and not body.large:
                     records = records_of(records)
-                if body.large or page.blocks or not isinstance(records, list):
-                    if not isinstance(page.unmapped, _Shelved):
+                shelved = type(page.unmapped) is _Shelved
+                if body.large or shelved or not isinstance(records, list):
+                    if not shelved:
                         page.unmapped = _Shelved(page.unmapped, partial(self._again, reply_body, path))
                     page.unmapped.add(records)
                     self._shelve(records, body, page)

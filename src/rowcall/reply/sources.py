@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from rowcall.errors import Refused, SettingError, TryAgain
+from rowcall.errors import Refused, SettingError, TryAgain, UsageError
 from rowcall.flow.reading import Reading
 from rowcall.reply.body import Body, Unreadable, formats_of
 from rowcall.reply.expressions import compile_condition
@@ -95,11 +95,11 @@ class Sources:
             try:
                 batches = iter(self._read_as(format, body, page, path))
                 return chain([next(batches, [])], batches)
-            except Unreadable as error:
+            except (Unreadable, UsageError) as error:
                 opening = body.opening()
-                cut = CUT_OFF in str(error) and _JSON_OBJECT.match(opening)
+                damaged = isinstance(error, UsageError) or CUT_OFF in str(error)
                 needed = last == "text" and self._structured and opening.startswith((b"{", b"[", b"<"))
-                if page.document is not None or cut or needed:
+                if page.document is not None or needed or (damaged and _JSON_OBJECT.match(opening)):
                     raise
         return self._read_as(last, body, page, path)
 
@@ -154,9 +154,13 @@ class Sources:
                 tables = read_delimited(
                     stream, name=body.label, separator=separator, encoding=body.encoding()
                 )
+            before = page.received
             for table in tables:
                 page.received += table.height
-                yield table
+                if table.height:
+                    yield table
+            if page.received == before:
+                yield table  # for its header
 
 
 def _is_binary(body: Body) -> bool:

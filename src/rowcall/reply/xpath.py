@@ -5,6 +5,7 @@ Plain XPath finds no `//item` under a default namespace, and knows no prefix tha
 
 import re
 import threading
+from itertools import repeat
 from typing import Any, Self
 
 from lxml import etree
@@ -105,7 +106,7 @@ class XPath:
             results = [self.from_root(elements[0], default_namespace)]
         else:
             results = self._each(elements, default_namespace)
-        return [_cell(found, html) for found in results]
+        return list(map(_cell, results, repeat(html)))
 
 
 def _cell(found: Any, html: bool) -> Any:
