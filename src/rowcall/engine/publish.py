@@ -88,10 +88,7 @@ class Publisher:
                         check_names(spec.key or [], list(spec.columns or feed.names()))
 
     def table_of(self, spec: Output, step: str) -> Table:
-        table = self._plan.feeds[step].table()
-        if spec.where:
-            table = sql.filtered(table, spec.where)
-        return sql.picked(table, spec.columns) if spec.columns else table
+        return taken_by(spec, self._plan.feeds[step].table())
 
     def publish(self, *, partial: bool, rejects: bool) -> None:
         """With `partial`, the rows go beside the outputs, which stay as they are."""
@@ -170,6 +167,13 @@ class Publisher:
                 count += sum(self._plan.feeds[step].heights)
                 count -= sum(frame.height for frame in taken.frames()) if taken else 0
         return count
+
+
+def taken_by(spec: Output, table: Table) -> Table:
+    """The rows and columns that an output takes."""
+    if spec.where:
+        table = sql.filtered(table, spec.where)
+    return sql.picked(table, spec.columns) if spec.columns else table
 
 
 def _labelled(table: Table, step: str) -> Table:
