@@ -1,4 +1,4 @@
-"""The queue in front of a connection's pace."""
+"""The queues in front of a connection's pace."""
 
 import math
 import time
@@ -8,90 +8,125 @@ from datetime import datetime, timedelta
 from rowcall.errors import RunStopped
 from rowcall.flow.connection import Connection, parse_rate
 from rowcall.http.faults import Unanswered
-from rowcall.http.limits import is_throttled, stated_wait
 from rowcall.http.loop import Loop, Signal, Task, park
-from rowcall.http.pace import Pace
+from rowcall.http.pace import stated
+from rowcall.http.pace.control import Pace
+from rowcall.http.pace.width import Width
 from rowcall.reply.message import Reply
 
 LONGEST_PAUSE = 15 * 60
+"""A server that asks for more stops the run. The user's own `rate` is waited out, however long: a new run
+would not know of the calls that this one made."""
 
 
 def least_time(spec: Connection, calls: int) -> float:
     """The seconds from the first to the last of `calls` calls, under the stated rates and delay."""
-    times = [(calls - 1) * spec.delay]
-    for count, period in map(parse_rate, spec.rate):
-        times.append((calls - 1) * period / count if period <= 60 else (calls - 1) // count * period)
-    return max(0.0, *times)
+    return stated.least_time(map(parse_rate, spec.rate), spec.delay, calls)
 
 
 class Gate:
     """Each call does `enter() or await wait()`, and then exactly one of `leave` and `cancel`."""
 
-    def __init__(self, loop: Loop, pace: Pace) -> None:
+    def __init__(self, loop: Loop, line: "_Line", width: Width) -> None:
         self.queue: deque[Task] = deque()
         self.clear = Signal(loop)
         """Fires when the last task in the queue gets through."""
+        self.width = width
         self._loop = loop
-        self._pace = pace
-        self._timer = False
+        self._line = line
+        self._pace = line.pace
 
     def enter(self) -> bool:
-        return not self.queue and not self._pace.admit(self._loop.now)
+        return not self._line.waiting and not self._pace.admit(self.width, self._loop.now)
 
     async def wait(self) -> None:
+        if not self.queue:
+            self._line.waiting.append(self)
         self.queue.append(self._loop.current)
-        self._admit()
+        self._line.admit()
         await park()
 
-    def leave(self, started: float, outcome: Reply | Unanswered) -> None:
-        self._pace.in_flight -= 1
-        if isinstance(outcome, Reply) and outcome.status >= 400:
-            wait = stated_wait(outcome, time.time())
-            if wait is not None or is_throttled(outcome, wait):
-                self._pace.pause(self._loop.now + (0.5 if wait is None else wait))
-        if self.queue:
-            self._admit()
+    def leave(self, started: float, outcome: Reply | Unanswered | None) -> None:
+        self._pace.leave(self.width, started, self._loop.now, outcome)
+        if self._line.waiting:
+            self._line.admit()
 
     def cancel(self) -> None:
-        self._pace.in_flight -= 1
-        self._admit()
+        self.leave(self._loop.now, None)
 
     def describe(self) -> str | None:
         """What was learned about the API's limit, for the summary."""
-        return None
+        return self._pace.describe(self.width)
 
-    def _admit(self) -> None:
-        while self.queue:
-            if wait := self._pace.admit(self._loop.now):
-                if wait < math.inf and not self._timer:
-                    self._timer = True
-                    self._loop.ready.append(self._admit_after(wait))
-                return
-            self._loop.ready.append(self.queue.popleft())
-        self.clear.fire()
+    def held_for(self) -> float:
+        """The seconds until a pause or a rate lets the next waiting call go, for a progress line."""
+        alarm = self._line.alarm
+        return max(0, alarm - self._loop.now) if self.queue and alarm < math.inf else 0
 
-    async def _admit_after(self, wait: float) -> None:
-        if wait > LONGEST_PAUSE:
-            then = datetime.now() + timedelta(seconds=min(wait, 1e9))
-            raise RunStopped(
-                f"the API's limit is used up. Run the same command after {then:%Y-%m-%d %H:%M:%S}"
-            )
-        await self._loop.sleep(wait)
-        self._timer = False
-        self._admit()
+
+class _Line:
+    """The gates to one API, which take turns."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.pace = Pace(time.time)
+        self.gates: dict[object, Gate] = {}
+        self.waiting: list[Gate] = []
+        self.alarm = math.inf
+        self._loop = loop
+
+    def admit(self) -> None:
+        loop, waiting, at = self._loop, self.waiting, 0
+        while at < len(waiting):
+            gate = waiting[at]
+            if wait := self.pace.admit(gate.width, loop.now):
+                if wait < math.inf:
+                    self._wake_in(wait)
+                    return
+                at += 1
+                continue
+            loop.ready.append(gate.queue.popleft())
+            del waiting[at]
+            if gate.queue:
+                waiting.append(gate)
+            else:
+                gate.clear.fire()
+
+    def _wake_in(self, seconds: float) -> None:
+        loop = self._loop
+        if seconds > LONGEST_PAUSE and (demanded := self.pace.demanded(loop.now)) > LONGEST_PAUSE:
+            # The calls in flight are paid for, so they end first.
+            if not self.pace.in_flight:
+                loop.start(self._stop(demanded))
+        elif loop.now + seconds < self.alarm - 1e-6:
+            loop.start(self._sleep(seconds))
+
+    async def _sleep(self, seconds: float) -> None:
+        self.alarm = alarm = self._loop.now + seconds
+        await self._loop.sleep(seconds)
+        if self.alarm == alarm:
+            self.alarm = math.inf
+            self.admit()
+
+    async def _stop(self, seconds: float) -> None:
+        await self._loop.next_turn()
+        then = datetime.now() + timedelta(seconds=min(seconds + 1, 1e9))
+        raise RunStopped(f"the API's limit is used up. Run the same command after {then:%Y-%m-%d %H:%M:%S}")
 
 
 class Gates:
-    """The gates of one run. Steps that give the same `name` call the same API."""
+    """The gates of one run. Steps that give the same `name` call the same API, and keep to all its rates."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._gates: dict[object, Gate] = {}
+        self._lines: dict[str, _Line] = {}
 
     def get(self, name: str, spec: Connection) -> Gate:
-        key = name, tuple(spec.rate), spec.delay, spec.concurrency
-        if key not in self._gates:
-            concurrency = None if spec.concurrency == "auto" else spec.concurrency
-            pace = Pace(list(map(parse_rate, spec.rate)), spec.delay, concurrency)
-            self._gates[key] = Gate(self._loop, pace)
-        return self._gates[key]
+        if name not in self._lines:
+            self._lines[name] = _Line(self._loop)
+        line = self._lines[name]
+        if spec.concurrency not in line.gates:
+            width = Width(None if spec.concurrency == "auto" else spec.concurrency, time.process_time)
+            line.gates[spec.concurrency] = Gate(self._loop, line, width)
+        gate = line.gates[spec.concurrency]
+        line.pace.obey(map(parse_rate, spec.rate), spec.delay, gate.width)
+        return gate

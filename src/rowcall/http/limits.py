@@ -1,28 +1,120 @@
-"""What a reply says about the server's limits."""
+"""What a reply says about the server's limits. A header that makes no sense is passed over."""
 
 import email.utils
-import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 from rowcall.reply.message import Reply
+
+_LONGEST_VALUE = 500
+_EPOCH = 1e9
+"""A reset past this number is an instant, and past a thousand times it an instant in milliseconds."""
+_NUMBER = re.compile(r"\d{1,18}(?:\.\d*)?|\.\d+")
+_SPAN = re.compile(rf"({_NUMBER.pattern})(ms|[smhd])")
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_PERIODS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+_FIELD = re.compile(r"rate-?limit(.*?)-(remaining|reset-after|reset)\b(.*)")
+_PARAMETER = re.compile(r"\b([a-z]+)=([^;,\s]+)")
+
+
+class Allowance(NamedTuple):
+    """The server takes `calls` more calls in the next `seconds`."""
+
+    calls: float
+    seconds: float
+    counted: bool = True
+    """False for a bare policy, which gives the size of a window and not what is left of it."""
 
 
 def stated_wait(reply: Reply, clock: float) -> float | None:
     """The seconds that the server asks for before the next call. `clock` is the time since the epoch."""
-    value = reply.header("retry-after")
-    if value is None:
-        return None
-    try:
-        return max(0.0, wait) if math.isfinite(wait := float(value)) else None
-    except ValueError:
-        then, sent = _instant(value), _instant(reply.header("date") or "")
-        return None if then is None else max(0.0, then - (clock if sent is None else sent))
+    for value in (value for name, value in reply.headers() if name == "retry-after"):
+        if (wait := _seconds(value, reply, clock)) is not None:
+            return wait
+    left = allowance(reply, clock)
+    return left.seconds if left and left.calls < 1 else None
 
 
 def is_throttled(reply: Reply, wait: float | None) -> bool:
     """The server refused the call for its pace, and did not act on it."""
+    if reply.status == 403 and wait is None:
+        return any(_number(fields.get("remaining", "")) == 0 for _, fields in _quotas(reply))
     return reply.status == 429 or (reply.status in (403, 503) and wait is not None)
 
 
+def allowance(reply: Reply, clock: float) -> Allowance | None:
+    """The tightest of the quotas that the reply's rate-limit headers describe."""
+    policies = list(_policies(reply))
+    counted = []
+    for name, fields in _quotas(reply):
+        seconds = _seconds(fields.get("reset-after") or fields.get("reset", ""), reply, clock)
+        if seconds is None:
+            windows = [policy.seconds for label, policy in policies if label == name or len(policies) == 1]
+            seconds = windows[0] if windows else _PERIODS.get(name)
+        if (calls := _number(fields.get("remaining", ""))) is not None and seconds is not None:
+            counted.append(Allowance(calls // 1, seconds))
+    found = counted or [policy for _, policy in policies]
+    return min(found, key=lambda quota: (quota.calls, -quota.seconds), default=None)
+
+
+def _quotas(reply: Reply) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each quota's name, with its `remaining` and `reset` as the server wrote them."""
+    families: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, value in reply.headers():
+        if name == "ratelimit" and "remaining=" in value:
+            yield "", dict(_PARAMETER.findall(value[:_LONGEST_VALUE]))
+        elif name == "ratelimit":
+            for label, fields in _items(value):
+                yield label, {"remaining": fields.get("r", ""), "reset": fields.get("t", "")}
+        elif match := _FIELD.search(name[:100]):
+            families[(match[1] + match[3]).strip("-")][match[2]] = value
+    yield from families.items()
+
+
+def _policies(reply: Reply) -> Iterator[tuple[str, Allowance]]:
+    for name, value in reply.headers():
+        if name.endswith(("ratelimit-policy", "ratelimit-limit")):
+            for label, fields in _items(value):
+                calls, seconds = _number(fields.get("q", label)), _number(fields.get("w", ""))
+                if calls and calls >= 1 and seconds and fields.get("qu", '"requests"') == '"requests"':
+                    yield label, Allowance(calls // 1, seconds, counted=False)
+
+
+def _items(value: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """The members of a list such as `"hour";q=1000;w=3600, "day";q=5000;w=86400`."""
+    for item in value[:_LONGEST_VALUE].split(","):
+        label, _, parameters = item.partition(";")
+        yield label.strip(), dict(_PARAMETER.findall(parameters))
+
+
+def _number(text: str) -> float | None:
+    return float(text) if _NUMBER.fullmatch(text) else None
+
+
+def _seconds(text: str, reply: Reply, clock: float) -> float | None:
+    """From now until a time given as seconds, a span such as `6m0s`, an epoch time or a date."""
+    if not text or len(text) > _LONGEST_VALUE:
+        return None
+    if (then := _number(text)) is not None:
+        if then < _EPOCH:
+            return then
+        then /= 1000 if then > 1000 * _EPOCH else 1
+    elif not _SPAN.sub("", text):
+        return sum(float(number) * _UNITS[unit] for number, unit in _SPAN.findall(text))
+    elif (then := _instant(text)) is None:
+        return None
+    # `Date` is cut to whole seconds, so our own clock is the better one unless the two disagree.
+    sent = _instant(reply.header("date") or "")
+    return max(0.0, then - (clock if sent is None or sent <= clock < sent + 2 else sent))
+
+
 def _instant(text: str) -> float | None:
-    parts = email.utils.parsedate_tz(text)
-    return None if parts is None else float(email.utils.mktime_tz(parts))
+    parse = datetime.fromisoformat if text[:4].isdecimal() else email.utils.parsedate_to_datetime
+    try:
+        moment = parse(text[:_LONGEST_VALUE])
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    except (ValueError, OverflowError):
+        return None

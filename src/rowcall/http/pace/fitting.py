@@ -1,0 +1,107 @@
+"""Which limit would have accepted these calls and refused those?
+
+Each kind of limit has a level that calls raise, and refuses at a fixed height. So a guess fits if its level
+is the same at every refusal, and was never higher.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+PERIODS = (0.1, 0.2, 0.25, 0.5, 1, 1.5, 2, 3, 4, 5, 6, 10, 15, 20, 30, 60, 120, 300, 600, 900)
+JITTER = 0.002
+"""How far the time at which the server counted a call may be off."""
+
+
+class History(NamedTuple):
+    accepted: list[float]
+    """When the calls that were not refused started, in order."""
+    refused: list[float]
+    since: float
+    """Earlier calls add to the level, but may have met another limit."""
+
+
+def bucket(history: History) -> tuple[float, float] | None:
+    """The lowest and the highest rate of a token bucket that fits."""
+    accepted, refused, _ = history
+    steps = _steps(history)
+    between = bisect_right(accepted, refused[-1]) - bisect_right(accepted, refused[0])
+    low = max(0.5, between - 2) / (refused[-1] - refused[0]) / 1.1
+    high = low * 1000
+
+    def misfit(rate: float) -> tuple[float, float]:
+        level, peak, least = 0.0, 0.0, math.inf
+        for seconds, calls, recent, refusal in steps:
+            level = max(level - rate * seconds + calls, min(calls, 1))
+            if recent and level > peak:
+                peak = level
+            if refusal and level < least:
+                least = level
+        # A level of one call is reached at any rate, and explains no refusal.
+        return (peak - least - 1 - rate * JITTER if least > 0.01 else math.inf), least
+
+    # Each pass looks closer at the rates that fit best.
+    for _ in range(3):
+        ratio = (high / low) ** (1 / 40)
+        tried = [(*misfit(rate), rate) for rate in (low * ratio**step for step in range(41))]
+        best, level, _ = min(tried)
+        fitting = [rate for error, _, rate in tried if error <= max(0, best + 0.5)]
+        low, high = fitting[0] / ratio, fitting[-1] * ratio
+    return (fitting[0], fitting[-1]) if best <= 0.5 + 0.05 * min(level, between) else None
+
+
+def _steps(history: History) -> list[tuple[float, int, bool, bool]]:
+    """The history in a few hundred steps: seconds, calls, whether it is recent, whether it ends in a refusal."""
+    accepted, refused, since = history
+    times = set(refused)
+    for first, end in pairwise([0, *(bisect_right(accepted, time) for time in refused)]):
+        times.update(accepted[first : end : 1 + (end - first) // 60], accepted[first:end][-1:])
+    marks = [(time, bisect_right(accepted, time)) for time in sorted(times)]
+    return [
+        (time - earlier, count - before, time > since, time in refused)
+        for (earlier, before), (time, count) in pairwise([(marks[0][0], 0), *marks])
+    ]
+
+
+def window(history: History, shortest: float, longest: float) -> tuple[int, float] | None:
+    """The calls and the period of a sliding or fixed window that fits."""
+    accepted, refused, since = history
+    ends = [bisect_right(accepted, time) for time in refused]
+    recent = accepted[bisect_right(accepted, since) :]
+    for period, edge in _windows(history, [period for period in PERIODS if shortest <= period <= longest]):
+        opened = [time - (period if edge is None else (time - edge) % period) for time in refused]
+        counts = [end - bisect_left(accepted, time) for time, end in zip(opened, ends, strict=True)]
+        calls = min(counts)
+        most = int(calls * 1.02) + (calls >= 20)
+        if calls and max(counts) <= most and not _exceeds(recent, most, period, edge):
+            return calls, period
+    return None
+
+
+def _windows(history: History, periods: list[float]) -> Iterator[tuple[float, float | None]]:
+    """Periods, each with a time at which a fixed window opened, or None for a sliding one.
+
+    The likeliest come first: a free choice of the opening lets much fit by chance, the more so in short windows.
+    """
+    yield from ((period, None) for period in periods)
+    accepted = history.accepted
+    resumed = [at for time in history.refused if (at := bisect_right(accepted, time)) < len(accepted)]
+    for period in sorted(periods, key=lambda period: (period < 0.25, abs(math.log(period / 0.5)))):
+        yield from ((period, accepted[at] - 1e-6) for at in resumed)
+        for time in history.refused[-3:]:
+            first, end = bisect_left(accepted, time - period), bisect_right(accepted, time)
+            yield from ((period, start - 1e-6) for start in accepted[first : end : 1 + (end - first) // 150])
+
+
+def _exceeds(times: list[float], calls: int, period: float, edge: float | None) -> bool:
+    if edge is None:
+        return any(last - first < period - JITTER for first, last in zip(times, times[calls:], strict=False))
+    at = 0
+    while at + calls < len(times):
+        closes = times[at] + period - (times[at] - edge) % period
+        if times[at + calls] < closes - JITTER:
+            return True
+        at = bisect_left(times, closes, at + 1)
+    return False

@@ -1,0 +1,92 @@
+"""Keeps the record of calls and refusals, pauses after a refusal, and holds to the limit that was found."""
+
+import math
+from bisect import bisect_right
+from collections import deque
+
+from rowcall.http.pace.planner import Episode, Plan, Planner
+from rowcall.http.pace.stated import MARGIN, spaced
+
+REMEMBERED = 2**16
+"""Calls."""
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 2.0
+"""For a refusal that does not say how long to wait."""
+
+
+class Learner:
+    """The caller adds to `starts` for each call, and to `ends` for each that is not refused."""
+
+    def __init__(self) -> None:
+        self.starts: deque[float] = deque(maxlen=REMEMBERED)
+        self.ends: deque[float] = deque(maxlen=REMEMBERED)
+        self.active = False
+        """Whether `due` and `start` need to be called."""
+        self._planner = Planner()
+        self._plan = Plan()
+        self._last: Episode | None = None
+        self._before: Episode | None = None
+        self._fresh = False
+        self._probe = 0.0
+        self._due = -math.inf
+        self._calls = 0
+
+    def refused(self, started: float, now: float, wait: float | None) -> float:
+        """Gives the seconds to pause for."""
+        starts = self.starts
+        if at := bisect_right(starts, started):
+            del starts[at - 1]
+        if not self._last or started >= self._last.resume:
+            self._before, self._last = self._last, Episode(now, self._plan, self._calls)
+        episode, before = self._last, self._before
+        if before and not (starts and starts[-1] >= before.resume):
+            episode.repeats = before.repeats + 1
+        pause = min(FIRST_PAUSE * 2.0 ** min(episode.repeats, 10), LONGEST_PAUSE)
+        if wait is not None:
+            # A server that keeps asking for no wait at all gets a short one.
+            pause = max(wait, pause / 10)
+        episode.resume = min(episode.resume, now + pause)
+        episode.starts.append(started)
+        # Where the pause is a guess, one call goes first, and the rest wait for as long as a refusal takes.
+        self._probe = min(1.5 * (now - started), 1) if wait is None or episode.repeats else 0
+        self._fresh = self.active = True
+        return pause
+
+    def due(self, in_flight: int) -> float:
+        """When the next call may start, or infinity if one must end first."""
+        if self._fresh and self._last:
+            self._plan = self._planner.plan(self._last, list(self.starts), list(self.ends), in_flight)
+            self._fresh, self._calls = False, 0
+        plan = self._plan
+        if in_flight >= plan.ceiling(self._calls):
+            return math.inf
+        if plan.window:
+            size, period = plan.window
+            size = max(size, int(size * plan.rise(self._calls)))
+            if size <= len(self.starts):
+                return max(self._due, self.starts[-size] + period * MARGIN)
+        return self._due
+
+    def start(self, now: float) -> None:
+        self._calls += 1
+        plan = self._plan
+        self._due = spaced(self._due, now, 1 / (plan.rate * plan.rise(self._calls)))
+        if self._probe:
+            self._due, self._probe = max(self._due, now + self._probe), 0
+        self.active = not plan.outgrown(self._calls)
+
+    def describe(self) -> str | None:
+        plan, rise = self._plan, self._plan.rise(self._calls)
+        if plan.fitted and rise < 1.5:
+            rate = plan.window[0] / plan.window[1] if plan.window else plan.rate
+            return f"settled at about {_in_words(rate * rise)}"
+        if (most := plan.ceiling(self._calls)) < plan.crowd + 2 and (plan.rate == math.inf or rise > 2):
+            return f"settled at {most:.0f} call{'s' * (most > 1)} at a time"
+        return None
+
+
+def _in_words(rate: float) -> str:
+    for unit, seconds in (("a second", 1), ("a minute", 60)):
+        if rate * seconds >= 3:
+            return f"{rate * seconds:,.0f} calls {unit}"
+    return f"{rate * 3600:,.0f} calls an hour"

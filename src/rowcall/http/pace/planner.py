@@ -1,0 +1,211 @@
+"""What pace to try after a refusal.
+
+A refusal costs a pause of the whole connection, so each must tell as much as it can. After the first the plan
+is half the rate, rising. After the next a limit is fitted to all that was seen, and the plan starts at the low
+end of what fits. It rises towards the high end and past it: the narrower the range and the dearer a pause, the
+more slowly. Plans rise with the number of calls, as idle time proves nothing.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from dataclasses import dataclass, field, replace
+
+from rowcall.http.pace import fitting
+
+HOLD = 0.99
+"""The share of a limit that a plan starts at."""
+NARROW = 0.03
+"""A limit that is known this closely is tried again after fifty times the cost of a pause."""
+FITTED = 6
+"""The most episodes that a limit is fitted to."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    rate: float = math.inf
+    spread: float = 0
+    """About how far the rate rises in `span` calls, as a logarithm."""
+    span: float = math.inf
+    window: tuple[int, float] | None = None
+    """Calls in a period. They may come in a burst, at `rate`."""
+    fitted: bool = False
+    crowd: float = math.inf
+    """The most calls in flight. One more is tried after `crowd_span` calls."""
+    crowd_span: float = math.inf
+
+    def rise(self, calls: int) -> float:
+        progress = calls / self.span
+        return HOLD * math.exp(min(10, self.spread * (progress + 3 * progress**4) / 4))
+
+    def ceiling(self, calls: int) -> float:
+        return self.crowd + int((calls / self.crowd_span) ** 6)
+
+    def outgrown(self, calls: int) -> bool:
+        return (self.rate == math.inf or self.rise(calls) > 100) and self.ceiling(calls) > 1000
+
+
+@dataclass(slots=True)
+class Episode:
+    """The refusals of calls that were in flight together."""
+
+    heard: float
+    plan: Plan
+    calls: int
+    """How far `plan` had come."""
+    resume: float = math.inf
+    repeats: int = 0
+    """How many episodes came just before this one, with no call accepted since."""
+    starts: list[float] = field(default_factory=list)
+
+    @property
+    def rate(self) -> float:
+        return self.plan.rate * self.plan.rise(self.calls)
+
+
+@dataclass(slots=True)
+class Block:
+    """Episodes in a row, with no call accepted between them."""
+
+    first: Episode
+    last: Episode
+
+
+class Planner:
+    def __init__(self) -> None:
+        self._blocks: list[Block] = []
+        self._proven = 0.0
+        """The best rate that the server kept up over several episodes, their pauses included."""
+        self._ignored = self._patience = 0
+
+    def plan(self, episode: Episode, starts: list[float], ends: list[float], in_flight: int) -> Plan:
+        """`starts` and `ends` are those of the calls that were not refused."""
+        blocks = self._blocks
+        if blocks and (episode.repeats or blocks[-1].last is episode):
+            blocks[-1].last = episode
+        else:
+            blocks.append(Block(episode, episode))
+            self._ignored -= 1
+        blocks[:] = [block for block in blocks[-FITTED - 1 :] if starts and block.first.heard > starts[0]]
+        if not blocks:
+            return Plan()
+        if len(blocks) > 3:
+            self._proven = max(self._proven, _kept_up(blocks[-4:], starts))
+        if self._ignored > 0:
+            return Plan()
+        opening = blocks[-1].first
+        seen = self._seen(
+            starts, ends[-1] - starts[-1 - in_flight] if ends and in_flight < len(starts) else 1
+        )
+        pause = episode.resume - opening.heard
+
+        def cost(rate: float) -> float:
+            """What one more episode would cost, in calls."""
+            return max(pause * rate, 4 * len(opening.starts))
+
+        crowd, rare = _crowd(opening, starts, ends, in_flight)
+        plan, sure = self._rate(starts, seen)
+        tried = opening.plan.ceiling(opening.calls)
+        pressed = crowd >= 0.7 * (tried - 1) and tried > 1
+        if len(blocks) == 1:
+            if rare:
+                plan = replace(plan, crowd=crowd, crowd_span=cost(seen) * min(4 * crowd, 2 / NARROW))
+        elif pressed and (tried > opening.plan.crowd or not plan.fitted):
+            return Plan(crowd=max(1, min(tried - 1, crowd)), crowd_span=cost(seen) * 2 / NARROW)
+        elif rare and not (plan.fitted and len(blocks) > 2):
+            return Plan(crowd=crowd, crowd_span=cost(seen) * 2 / NARROW)
+        elif pressed:
+            plan = replace(plan, crowd=tried, crowd_span=cost(seen) * 2 / NARROW)
+        rate = plan.window[0] / plan.window[1] if plan.window else plan.rate
+        if rate < 0.6 * self._proven and not sure:
+            # Either the limit has dropped, or the refusals come at any pace. So start again, each time later.
+            self._ignored, self._patience = self._patience, min(2 * self._patience + 8, 128)
+            self._blocks, self._proven = [], 0
+            return Plan()
+        return replace(plan, span=cost(rate) * plan.span)
+
+    def _seen(self, starts: list[float], latency: float) -> float:
+        """The rate at which calls were accepted just before the last block."""
+        opening = self._blocks[-1].first
+        begun = self._blocks[-2].last.resume if len(self._blocks) > 1 else -math.inf
+        recent = starts[bisect_left(starts, max(begun, min(opening.heard, starts[-1]) - 1)) :] or starts[-1:]
+        seconds = opening.heard - recent[0]
+        return min(opening.rate, len(recent) / max(seconds, min(latency, 1), 0.001))
+
+    def _rate(self, starts: list[float], seen: float) -> tuple[Plan, bool]:
+        """A plan whose `span` is in costs of an episode, and whether it fits too much to be chance."""
+        blocks = self._blocks
+        if len(blocks) == 1:
+            # The limit lies between the rate that was seen and the same calls spread over the pause.
+            episode = blocks[0].last
+            least = (len(starts) - bisect_left(starts, blocks[0].first.heard - 1)) / (
+                episode.resume - blocks[0].first.heard
+            )
+            return _experiment(max(seen / 8, min(seen / 2, math.sqrt(seen * least)))), True
+        for count in (FITTED, 3):
+            kept = blocks[-count:]
+            rates, window = _fit(
+                kept, starts, blocks[-count - 1].last.resume if kept != blocks else -math.inf
+            )
+            if rates or window or len(blocks) <= 3:
+                break
+        calls = _kept_up(kept, starts) * (kept[-1].first.heard - kept[0].first.heard)
+        sure = len(kept) == FITTED or (len(kept) > 2 and calls > 100 and bool(window))
+        opening = blocks[-1].first
+        if opening.plan.fitted and opening.calls < 0.2 * opening.plan.span and rates:
+            # The last fit failed early. One that would do the same again explains nothing.
+            rates = rates if rates[0] < 0.95 * opening.rate else None
+        if window:
+            size, period = window
+            # Too high a guess is soon put right, and too low a one is not. So a bucket is preferred only if
+            # it promises more, and one that never filled up in a pause can be fitted to anything.
+            least = max(1.25 * _kept_up(kept[-2:], starts), 1.15 * size / period if period >= 1 else 0)
+            if not rates or math.sqrt(rates[0] * rates[1]) < least:
+                if period < 1:
+                    return Plan(size / period, NARROW, 2 / NARROW, fitted=True), sure
+                if size >= 10 or len(kept) > 2:
+                    rate = max(seen, 1.05 * size / period)
+                    return Plan(rate, NARROW, 2 / NARROW, window, fitted=True), sure
+        if not rates:
+            return Plan(max(0.7 * seen, _kept_up(blocks, starts)), 0.35, 6), False
+        low, high = rates
+        if len(kept) == 2 and high < seen / 4:
+            # Two refusals close together may be chance, which is too little to cut so deep on.
+            return _experiment(seen / 3), True
+        spread = NARROW + math.log(high / low)
+        if len(kept) <= 3 and low < 1.25 * _kept_up(kept[-2:], starts):
+            spread += 0.3  # if that is the bucket, then a pause wastes nothing
+        return Plan(low * (high / low) ** 0.25, spread, 2 / spread, fitted=True), sure
+
+
+def _experiment(rate: float) -> Plan:
+    """It doubles in about the time of a pause."""
+    return Plan(rate, 10, 3.5)
+
+
+def _kept_up(blocks: list[Block], starts: list[float]) -> float:
+    first, last = blocks[0].first.heard, blocks[-1].first.heard
+    return (bisect_right(starts, last) - bisect_right(starts, first)) / (last - first)
+
+
+def _fit(
+    blocks: list[Block], starts: list[float], since: float
+) -> tuple[tuple[float, float] | None, tuple[int, float] | None]:
+    refused = sorted({max(episode.starts) for block in blocks for episode in (block.first, block.last)})
+    history = fitting.History(starts, refused, since)
+    # A window is no shorter than the wait for it, which may be rounded up to a second.
+    hint = max(block.first.resume - block.first.heard for block in blocks)
+    longest = 3 * max(hint, blocks[-1].last.resume - blocks[-2].first.heard)
+    return fitting.bucket(history), fitting.window(history, 0.99 * hint if hint > 1.01 else 0, longest)
+
+
+def _crowd(episode: Episode, starts: list[float], ends: list[float], in_flight: int) -> tuple[int, bool]:
+    """How many calls the server had in hand when it refused, and whether it rarely took one on top of so many."""
+    shift = in_flight + len(ends) - len(starts)
+    *before, after = (
+        shift + bisect_right(starts, time) - bisect_right(ends, time)
+        for time in [*episode.starts, episode.heard]
+    )
+    crowd = max(min(before), after)  # a call that started later may have got there first
+    recent = range(max(0, len(starts) - 2000), len(starts))
+    taken = sum(shift + at - bisect_right(ends, starts[at]) >= crowd for at in recent)
+    return crowd, crowd > 0 and taken <= 3 * len(episode.starts)
