@@ -40,6 +40,10 @@ _TYPES = {
 }
 
 
+def type_name(dtype: pl.DataType) -> str:
+    return _TYPES.get(type(dtype), str(dtype.base_type()).lower())
+
+
 @dataclass
 class Field:
     name: str
@@ -242,11 +246,7 @@ class _Detective:
             plain = all(part.isidentifier() for part in parts)
             path = ".".join(parts) if plain else "$" + "".join(f"[{dumps(part).decode()}]" for part in parts)
             values = series.drop_nulls()
-            kind = (
-                _TYPES.get(type(series.dtype), str(series.dtype.base_type()).lower())
-                if len(values)
-                else "always null"
-            )
+            kind = type_name(series.dtype) if len(values) else "always null"
             example = dumps(values.head(1).to_list()[0]).decode() if len(values) else ""
             shown = text(example if len(example) <= 60 else example[:57] + "...")
             self.found.fields.append(
