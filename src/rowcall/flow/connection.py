@@ -6,7 +6,10 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
+from rowcall.flow.auth import Auth
 from rowcall.flow.base import Model, Seconds, Size, listed, seconds
+from rowcall.flow.codes import Codes
+from rowcall.flow.codes import parse_codes as parse_codes
 from rowcall.flow.sending import Fields, Sending
 from rowcall.flow.tables import Storage, Text
 
@@ -27,24 +30,6 @@ def _rate(text: str) -> str:
     return text
 
 
-def parse_codes(text: str) -> frozenset[int]:
-    codes: set[int] = set()
-    for part in filter(None, map(str.strip, text.split(","))):
-        match = re.fullmatch(
-            r"([3-5]\d\d)(?:\s*-\s*([3-5]\d\d))?", re.sub(r"(\d)xx", r"\g<1>00-\g<1>99", part)
-        )
-        if not match or int(match[1]) > int(match[2] or match[1]):
-            raise ValueError("expected status codes from 300 to 599, such as `403, 429, 500-599`")
-        codes.update(range(int(match[1]), int(match[2] or match[1]) + 1))
-    return frozenset(codes)
-
-
-def _codes(value: Any) -> str:
-    text = ", ".join(map(str, listed(value)))
-    parse_codes(text)
-    return text
-
-
 def _concurrency(value: Any) -> Any:
     if value != "auto" and not (str(value).isdecimal() and 1 <= int(value) <= 1000):
         raise ValueError("expected `auto`, or a number of calls from 1 to 1000")
@@ -55,7 +40,6 @@ Rates = Annotated[
     list[Annotated[str, AfterValidator(_rate)]],
     BeforeValidator(listed, json_schema_input_type=str | list[str]),
 ]
-Codes = Annotated[str, BeforeValidator(_codes, json_schema_input_type=str | int | list[str | int])]
 
 
 class Retry(Model):
@@ -90,6 +74,10 @@ class Tls(Model):
 class Connection(Fields):
     base_url: str | None = None
     """What relative URLs join. Credentials, headers, query keys and cookies go to this origin only."""
+    auth: Auth | None = None
+    """How to log in: `{type, …}` with basic, digest, bearer, api_key, login, oauth2, oauth1 or aws_sigv4."""
+    navigate: Annotated[list[Sending], BeforeValidator(listed)] = []
+    """Calls to make in order, after logging in and before the first call for data."""
     user_agent: str | None = None
     """The User-Agent header. Default: `rowcall/VERSION`."""
     test: Sending | None = None

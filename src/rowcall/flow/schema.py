@@ -9,6 +9,7 @@ _SHORT_FORMS = {
     "ColumnOf": ["string"],
     "Output": ["string"],
     "Sending": ["string"],
+    "Part": ["string", "number", "boolean", "null"],
     "Call": ["string"],
     "Paginate": ["string"],
     "Cache": ["string", "number"],

@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from rowcall.flow.base import Model
+from rowcall.flow.base import Model, listed
+from rowcall.flow.tables import Text
 
-BODIES = ("json_", "form", "xml", "text")
+BODIES = ("json_", "form", "multipart", "xml", "text", "file")
 
 
 def _upper(value: Any) -> Any:
@@ -25,6 +26,32 @@ class Fields(Model):
     """Cookies to send, by name."""
 
 
+class Part(Model):
+    """One part of a multipart body. A plain value stands for `text`."""
+
+    file: Text | None = None
+    """A path or a URL. A path from a cell stays inside the folder before it: `scans/${name}`."""
+    text: Any = None
+    """Text, with placeholders."""
+    json_: Any = Field(None, alias="json")
+    """JSON data, with placeholders."""
+    filename: str | None = None
+    """The file name that the server is told. Default: the file's own."""
+    content_type: str | None = None
+    """The part's content type. Default: by the file name."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Part) else {"text": "" if value is None else value}
+
+    @model_validator(mode="after")
+    def _one_content(self) -> Self:
+        if [self.file, self.text, self.json_].count(None) != 2:
+            raise ValueError("a part has one of `file`, `text` and `json`")
+        return self
+
+
 class Sending(Fields):
     url: str = ""
     """The address, with placeholders such as `${word}`. A relative one joins `base_url`."""
@@ -34,10 +61,14 @@ class Sending(Fields):
     """A JSON body: data with placeholders, or `{jsonata: EXPRESSION}` over the row."""
     form: dict[str, Any] | None = None
     """A URL-encoded form body, by field."""
+    multipart: dict[str, Annotated[list[Part], BeforeValidator(listed)]] | None = None
+    """A multipart form body, by field: text, or `{file: PATH_OR_URL, filename, content_type}`."""
     xml: str | None = None
     """An XML body. Values are escaped."""
     text: str | None = None
     """A plain text body."""
+    file: Text | None = None
+    """A body of raw bytes, from a path or a URL. A path from a cell stays inside the folder before it."""
 
     @property
     def verb(self) -> str:

@@ -5,7 +5,7 @@ import html
 import json
 import mmap
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -21,6 +21,12 @@ _HARMLESS = re.compile(
 )
 _URL_PARAMETER = re.compile(r"(?<=[?&])([^=&#?]+)=([^&#]+)")
 _URL_PASSWORD = re.compile(r"(?<=://)([^/:@]*):([^/]+)(?=@)")
+_JSON_MEMBER = re.compile(r'("([\w-]+)"\s*:\s*)("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*")')
+_URLS = ("proxy", "database", "path", "input", "file", "navigate", "test", "request", "Referer", "referer")
+_NOT_SENT: tuple[str, ...] = (
+    *("columns", "paginate", "select", "match", "incremental"),
+    *("values", "namespaces", "output", "tls"),
+)
 
 Marks = list[tuple[int, bytes]]
 """Where secrets were in some bytes, and the fingerprint of each."""
@@ -31,6 +37,12 @@ def is_credential(name: str) -> bool:
     return bool(_CREDENTIAL.search(words)) and not _HARMLESS.search(words)
 
 
+def split_scheme(name: str, value: str) -> tuple[str, str]:
+    """`Bearer abc` as the word that is no secret, with its space, and the token."""
+    match = re.fullmatch(r"([\w-]+ +)(\S+)", value) if "auth" in name.lower() else None
+    return (match[1], match[2]) if match else ("", value)
+
+
 def map_credentials(
     data: Any, change: Callable[[str, str], str], name: str = "", secret: bool = False
 ) -> Any:
@@ -39,30 +51,34 @@ def map_credentials(
     `text` may hold placeholders. Within a URL, it is one parameter's value or the password, decoded.
     """
     if isinstance(data, dict):
-        skipped = (
-            "columns",
-            "paginate",
-            "select",
-            "match",
-            "incremental",
-            "values",
-            "namespaces",
-            "output",
-            "tls",
-        )
+        skipped = _NOT_SENT if name in ("", "steps", "input", "batch") else ("tls",)
+        secrets: Collection[str] = data if name == "cookies" else ()
+        if name == "auth" and data.get("type") == "login":
+            skipped = ("token",)  # It says where the token is.
+        elif name == "auth":
+            # With no password, the user name is the API key.
+            secrets = ("value",) if data.get("password") else ("value", "username")
         return {
             key: value
-            if key in skipped and name in ("", "steps", "input", "batch")
-            else map_credentials(value, change, key, name == "cookies" or is_credential(key))
+            if key in skipped
+            else map_credentials(value, change, key, key in secrets or is_credential(str(key)))
             for key, value in data.items()
         }
     if isinstance(data, list):
         return [map_credentials(item, change, name, secret) for item in data]
     if isinstance(data, bool) or not isinstance(data, str | int):
         return data
-    if secret or (name == "value" and data):
+    if secret:
         return data if (changed := change(name, str(data))) == str(data) else changed
-    if isinstance(data, str) and (name.endswith("url") or name in ("proxy", "database", "path", "input")):
+    if isinstance(data, str) and name == "json" and data.lstrip().startswith("{"):
+
+        def member(match: re.Match[str]) -> str:
+            plain = json.loads(match[3], strict=False)
+            changed = change(match[2], plain) if is_credential(match[2]) else plain
+            return match[0] if changed == plain else match[1] + json.dumps(changed)
+
+        return _JSON_MEMBER.sub(member, data)
+    if isinstance(data, str) and (str(name).endswith("url") or name in _URLS):
 
         def inside(match: re.Match[str], label: str, joint: str) -> str:
             plain = unquote(match[2])

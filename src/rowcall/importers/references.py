@@ -1,0 +1,68 @@
+"""Taking the credentials out of a flow that is to be written down."""
+
+import itertools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rowcall.auth.store import find_secret, set_secret
+from rowcall.request.placeholders import parse
+from rowcall.request.secrets import map_credentials, split_scheme
+
+Data = dict[str, Any]
+
+
+def slug(text: str) -> str:
+    return re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_").lower()[:80]
+
+
+def literal(text: str) -> str:
+    """A template that gives exactly this text."""
+    return text.replace("${", "$${")
+
+
+def map_texts(data: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(data, dict):
+        return {key: map_texts(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [map_texts(item, change) for item in data]
+    return change(data) if isinstance(data, str) else data
+
+
+def with_references(data: Data, prefix: str) -> tuple[Data, dict[str, str]]:
+    """The flow with `${secret:…}` for each credential that is written out, and their values by name."""
+    secrets: dict[str, str] = {}
+
+    def refer(name: str, template: str) -> str:
+        pieces = parse(template)
+        if not pieces or not all(isinstance(piece, str) for piece in pieces):
+            return template
+        scheme, value = split_scheme(name, "".join(map(str, pieces)))
+        label = _free(slug(f"{prefix}_{name}"), lambda label: secrets.setdefault(label, value) == value)
+        return f"{scheme}${{secret:{label}}}"
+
+    # A connection may be called anything, `auth` or `cookies` too.
+    connections = {name: map_credentials(each, refer) for name, each in data.get("connections", {}).items()}
+    rest = map_credentials({key: each for key, each in data.items() if key != "connections"}, refer)
+    return {key: connections if key == "connections" else rest[key] for key in data}, secrets
+
+
+def keep_secrets(data: Data, secrets: dict[str, str]) -> tuple[Data, list[str]]:
+    """Store the secrets. One whose name holds another value, which some other flow needs, gets a new name."""
+    names: dict[str, str] = {}
+    for name, value in secrets.items():
+
+        def fits(label: str, name: str = name, value: str = value) -> bool:
+            return (label == name or label not in secrets) and find_secret(label) in (None, value)
+
+        names[name] = _free(name, fits)
+        set_secret(names[name], value)
+
+    def renamed(text: str) -> str:
+        return re.sub(r"(?<=\$\{secret:)[^}|]+", lambda match: names.get(match[0], match[0]), text)
+
+    return map_texts(data, renamed), list(names.values())
+
+
+def _free(name: str, fits: Callable[[str], bool]) -> str:
+    return next(filter(fits, itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))))
