@@ -11,7 +11,6 @@ from rowcall.tables.sql import (
     check_select,
     columns_used,
     filtered,
-    matches,
     picked,
     selected,
 )
@@ -73,9 +72,6 @@ TABLE = Table(FRAME.schema, lambda: iter([FRAME[:1], FRAME[1:]]))
 def test_conditions(condition, ids):
     check_condition(condition)
     assert filtered(TABLE, condition).collect()["id"].to_list() == ids
-    assert FRAME.select(matches(FRAME.schema, condition)).to_series().to_list() == [
-        n in ids for n in (1, 2, 3)
-    ]
 
 
 @pytest.mark.parametrize(

@@ -76,6 +76,8 @@ class Batcher:
         self._label = b"" if step.writes else repr((step.rows, match)).encode()
         self._rows: dict[bytes, Row] = {}
         self._members: list[_Member] = []
+        self._under_way = 0
+        self._ended = False
         caller.ask = self._ask
 
     def single(self, row: Row) -> tuple[Request, bytes]:
@@ -99,17 +101,24 @@ class Batcher:
     async def _ask(self, request: Request, keys: Sequence[bytes], read: Read) -> Answer:
         loop = self._context.session.loop
         self._members.append(member := _Member(self._rows[keys[0]], keys[0], loop.current))
-        if len(self._members) >= self._size:
-            self.flush()
+        if len(self._members) >= self._size or self._ended:
+            self._flush()
         await park()
         if not isinstance(member.outcome, Reply):
             assert member.outcome
             raise Failed(str(member.outcome), member.outcome.status, member.outcome.fate)
         return await self._caller.accept(request, member.key, member.outcome, read)
 
-    def flush(self) -> None:
+    def stalled(self, ended: bool) -> None:
+        """A batch that is not full goes only if nothing else can bring the rows that would fill it."""
+        self._ended = ended
+        if ended or not self._under_way:
+            self._flush()
+
+    def _flush(self) -> None:
         members, self._members = self._members, []
         if members:
+            self._under_way += len(members)
             self._context.session.loop.start(self._send(members))
 
     async def _send(self, members: list[_Member]) -> None:
@@ -131,6 +140,7 @@ class Batcher:
                 applied = self._step.writes and not isinstance(failure.__cause__, Refused)
                 failure = Failed(str(failure), failure.status, UNKNOWN if applied else FAILED)
             outcomes = [failure] * len(members)
+        self._under_way -= len(members)
         for member, outcome in zip(members, outcomes, strict=True):
             member.outcome = outcome
             self._context.session.loop.ready.append(member.task)

@@ -28,6 +28,8 @@ IN_A_ROW = 20
 """This many failures of the credentials or the connection stop the run."""
 IN_THREAD = 2**21
 """A larger body is parsed in a thread, so that other calls go on."""
+REPEATED_BYTES = 2**22
+"""Answers that were asked for twice stay parsed, up to this size, as they are likely to be asked for again."""
 
 
 class NotYet(Exception):
@@ -65,7 +67,8 @@ class Caller:
         self._retry = connection.retry
         self._judge = Judge(connection.retry, once=self._once)
         self._flying: dict[bytes, list[Task]] = {}
-        self._streak = 0
+        self._repeated: dict[bytes, tuple[Read, Answer]] = {}
+        self._repeated_size = self._streak = 0
         self._merges = step.dedupe and not step.writes
         self._redo = context.options.retry_failed or (step.on_error == "fail" and not self._once)
         self._headers = builder.fixed_headers
@@ -101,6 +104,9 @@ class Caller:
 
     async def answer(self, request: Request, key: bytes, read: Read) -> Answer:
         """Raises Failed."""
+        if key in self._repeated and (known := self._repeated[key])[0] == read:
+            self._report.duplicates += 1
+            return known[1]
         flying = self._flying
         while key in flying:
             flying[key].append(self._loop.current)
@@ -150,6 +156,10 @@ class Caller:
             self._report.resumed += 1
         if not answer:
             raise failure
+        if entry.fresh and len(entry.payload) < REPEATED_BYTES // 16 and not options.observe:
+            if (size := self._repeated_size + len(entry.payload)) > REPEATED_BYTES:
+                self._repeated, size = {}, len(entry.payload)
+            self._repeated[key], self._repeated_size = (read, answer), size
         return answer
 
     async def read(self, reply: Reply, read: Read) -> Page:

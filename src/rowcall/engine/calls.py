@@ -53,9 +53,9 @@ class CallStep:
         self.paginate = step.paginate or Paginate.model_construct(
             type="auto" if report.kind == "import" else "none"
         )
-        flush = None
+        stalled = None
         if step.batch:
-            work, flush = self._batched()
+            work, stalled = self._batched()
         else:
             self.reader = self._reader(
                 step, find_records=report.kind == "import" or self.paginate.type != "none"
@@ -66,14 +66,14 @@ class CallStep:
 
             Cached(context, report, step.cache, self.caller)
         self.stage = Stage(context, report, step, parent, scope.columns, self.reader, self.caller, work)
-        if flush:
-            self.stage.on_stall = flush
+        if stalled:
+            self.stage.on_stall = stalled
 
     def _reader(self, spec: Reading, *, find_records: bool) -> Reader:
         expand = self.context.session.constants.expand
         return Reader(spec, shelf=self.context.shelf, find_records=find_records, expand=expand)
 
-    def _batched(self) -> tuple[Work, Callable[[], None]]:
+    def _batched(self) -> tuple[Work, Callable[[bool], None]]:
         from rowcall.engine.batches import Batcher, split_reading
 
         whole, share = split_reading(self.step)
@@ -83,7 +83,7 @@ class CallStep:
             self.context, self.report, self.step, self.scope, self.builder, self.caller, readers
         )
         self.key_of = lambda row: batcher.single(row)[1]
-        return batcher.work, batcher.flush
+        return batcher.work, batcher.stalled
 
     def _single(self) -> Work:
         step, build, caller = self.step, self.builder.build, self.caller
@@ -125,9 +125,12 @@ class CallStep:
             page = reader.read(reply, target)
             if 0 <= watched < WATCHED_REPLIES or (page.received >= WATCHED_RECORDS and watched > 0):
                 watched += 1
-                signals = read_signals(reply, page.document)
-                if not reader.rows_path:  # In a single record, a `total` counts something else.
-                    signals.total = signals.total if isinstance(page.document, list) else None
+                document = page.document
+                values = document.values() if isinstance(document, dict) else [document]
+                listing = reader.rows_path or any(isinstance(value, list) for value in values)
+                signals = read_signals(reply, document if listing else None)
+                if not reader.rows_path and isinstance(document, dict):
+                    signals.total = None  # In a single record, a `total` counts something else.
                 if offer := signals.offer(page.received):
                     watched = -1
                     self.context.report.note(

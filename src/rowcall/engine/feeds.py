@@ -20,6 +20,8 @@ class Feed:
         self.heights: list[int] = []
         """Of the segments so far."""
         self.done = False
+        self.from_replies = False
+        """Its columns depend on what an API sent."""
         self.changed = Signal(loop)
 
     def names(self) -> list[str]:
@@ -104,6 +106,7 @@ class Joined(Feed):
 
     def __init__(self, loop: Loop, parent: Feed, declared: pl.DataFrame | None, *, outcome: bool) -> None:
         super().__init__(loop)
+        self.from_replies = True
         self._parent = parent
         self._outcome = OUTCOME if outcome else ()
         self._declared = declared is not None

@@ -109,7 +109,7 @@ class Plan:
             await parent.finished()
             look_ahead()
 
-        feed.look_ahead = look_ahead
+        feed.look_ahead, feed.from_replies = look_ahead, parent.from_replies
         self._tasks[report.name] = at, derive
         return feed
 

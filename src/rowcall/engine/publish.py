@@ -10,7 +10,7 @@ from rowcall.engine.context import Context
 from rowcall.engine.places import Places
 from rowcall.engine.plan import Plan, check_names
 from rowcall.engine.report import OutputReport
-from rowcall.errors import SettingError
+from rowcall.errors import RowcallError, SettingError
 from rowcall.flow.load import suggestion
 from rowcall.flow.model import Generated
 from rowcall.flow.tables import Output
@@ -94,6 +94,7 @@ class Publisher:
         """With `partial`, the rows go beside the outputs, which stay as they are."""
         context, report, meta = self._context, self._context.report, self._context.meta
         actions: list[Callable[[], None]] = []
+        before = dict(meta.publishing)
         with ExitStack() as drafts:
 
             def stage(target: Target, table: Table) -> tuple[Staged, OutputReport]:
@@ -103,14 +104,16 @@ class Publisher:
 
             for each in self._destinations:
                 target = each.target.beside("partial") if partial else each.target
+                appends = each.spec.mode == "append" and not partial
+                now = target.fingerprint() if appends or each.spec.database else ""
+                if before.setdefault(str(each.at), now) != now and appends:
+                    report.note(f"{target.name} got its rows just before the earlier run stopped")
+                    continue
                 with self._origin.at("output", each.at):
                     staged, outcome = stage(target, self.table_of(each.spec, each.step))
                 report.outputs.append(outcome)
-                appends = each.spec.mode == "append" and not partial
-                # A run that was killed between publishing and noting it has added these rows already.
-                now = target.fingerprint() if appends or each.spec.database else ""
-                if meta.publishing.setdefault(str(each.at), now) == now or not appends:
-                    actions.append(staged.publish)
+                # An upload is the likeliest to fail, so it goes while all other outputs are untouched.
+                actions.insert(0 if "://" in (each.spec.path or "") else len(actions), staged.publish)
                 if not partial and each.spec.path not in (None, "-"):
                     actions.append(each.target.beside("partial").remove)
             if rejects and (rejected := self.rejected()):
@@ -119,11 +122,24 @@ class Publisher:
             elif rejects and self._replaces_rejects():
                 actions.append(self._rejects_target().remove)
             report.unwritten = self._unwritten()
-            if partial:
-                meta.publishing.clear()
+            # If the process dies from here on, these tell the next run which outputs have their rows.
+            meta.publishing = {} if partial else before
             context.save()
-            for action in actions:
-                action()
+            try:
+                for action in actions:
+                    action()
+            except RowcallError:
+                drafts.close()
+                self._forget_unpublished()
+                raise
+
+    def _forget_unpublished(self) -> None:
+        """So that a change by another program is not taken for this run's rows."""
+        publishing = self._context.meta.publishing
+        for each in self._destinations:
+            if each.spec.mode == "append" and publishing.get(str(each.at)) == each.target.fingerprint():
+                del publishing[str(each.at)]
+        self._context.save()
 
     def rejected(self) -> Table | None:
         found = {

@@ -55,8 +55,8 @@ class Stage:
         keep = step.on_error == "keep"
         self.result = Joined(loop, parent, reader.frame([]) if reader.declared else None, outcome=keep)
         self.rejected = Joined(loop, parent, None, outcome=True)
-        self.on_stall: Callable[[], None] = lambda: None
-        """Called when no more rows can start until some finish."""
+        self.on_stall: Callable[[bool], None] = lambda ended: None
+        """Called when no more rows can start until some finish, and when the last has started."""
         self._context = context
         self._report = report
         self._step = step
@@ -82,9 +82,7 @@ class Stage:
         self._names = [find_name(use.name, names) for use in self._uses]
         for use, name in zip(self._uses, self._names, strict=True):
             # A step before this one that got no records has no columns to name.
-            if not (
-                name or use.optional or (isinstance(parent, Joined) and parent.done and not parent.heights)
-            ):
+            if not (name or use.optional or (parent.from_replies and parent.done and not parent.heights)):
                 raise SettingError(f"`${{{use.name}}}`: {no_such('column', use.name, names)}")
         return True
 
@@ -95,7 +93,7 @@ class Stage:
     async def run(self) -> None:
         await self.wait_for_columns()
         await self._start_rows()
-        self.on_stall()
+        self.on_stall(True)
         while self._unfinished:
             await self._finished.wait()
         await self._parent.finished()
@@ -138,8 +136,7 @@ class Stage:
                     or caller.backing_off >= MOST_BACKING_OFF
                     or (cap is not None and self._unfinished and self._given + self._unfinished >= cap)
                 ) and self._unfinished:
-                    self.on_stall()
-                    await self._finished.wait()
+                    await self._one_finishes()
                 if cap is not None and self._given >= cap:
                     self._close(chunk)
                     self._context.report.note(f"step {self._report.name} stopped at `max_rows` ({cap:,})")
@@ -159,6 +156,14 @@ class Stage:
                 loop.start(self._row(chunk, at, row))
             self._close(chunk)
             number += len(rows)
+
+    async def _one_finishes(self) -> None:
+        # Rows that share an answer finish a turn after the row that got it.
+        before = self._unfinished
+        await self._loop.next_turn()
+        if self._unfinished == before:
+            self.on_stall(False)
+            await self._finished.wait()
 
     def is_blank(self, row: Row) -> bool:
         cells = (cell for use, cell in zip(self._uses, row, strict=True) if not use.first)

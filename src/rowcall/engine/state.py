@@ -88,8 +88,7 @@ class State:
             if hours * 3600 > STALE_AFTER and not (self._resume or redo):
                 age = f"{hours:.0f} hours" if hours < 48 else f"{hours / 24:.0f} days"
                 raise Undecided(f"a run of this flow stopped unfinished {age} ago")
-            for leftover in self.folder.glob("body-*"):
-                leftover.unlink()
+            self._clear("body-*")
             return meta
         self._clear()
         bounds = meta.bounds if meta else {}
@@ -124,16 +123,16 @@ class State:
         except OSError as error:
             raise RunStopped(f"cannot write the run's state in {self.folder}: {error.strerror}") from None
 
-    def _clear(self) -> None:
-        for path in self.folder.iterdir():
+    def _clear(self, pattern: str = "*") -> None:
+        for path in self.folder.glob(pattern):
             if path.name != "meta.json":
                 path.unlink(missing_ok=True)
 
     def close(self, *, keep_answers: bool) -> None:
         try:
-            if not keep_answers:
-                self._clear()
-                if not self.meta.bounds:
-                    shutil.rmtree(self.folder)
+            # A large reply that was being read is a file of its own, with its secrets in clear.
+            self._clear("body-*" if keep_answers else "*")
+            if not keep_answers and not self.meta.bounds:
+                shutil.rmtree(self.folder)
         finally:
             self._lock.release()

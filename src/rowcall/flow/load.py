@@ -205,6 +205,7 @@ def _explained(model: type[BaseModel], error: Any) -> tuple[str, Keys]:
     )
     kind = error["type"]
     if kind == "extra_forbidden":
+        keys = keys if keys[-1:] == error["loc"][-1:] else (*keys, error["loc"][-1])
         key, known = str(keys[-1]), _keys_at(model, error["loc"][:-1])
         if _OTHER_NAMES.get(key) in known:
             return f"unknown key; did you mean `{_OTHER_NAMES[key]}`?", keys

@@ -1,6 +1,7 @@
 """One exchange with a server, through libcurl. No redirect is followed and nothing is retried here."""
 
 import os
+import re
 import time
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,7 @@ from rowcall.request.message import Headers, Request
 
 IN_MEMORY = 8 * 2**20
 """A larger body goes to a file as it arrives."""
+_LOWER_CASE_ESCAPE = re.compile(r"[^/]*//[^/?#]*(/[^?#]*?%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])[^#]*)")
 
 
 class Transport:
@@ -71,6 +73,8 @@ class Pool:
         self.max_response = max_response
         self.once = once
         self.idle: list[Handle] = []
+        named = any(map(os.environ.get, ("http_proxy", "all_proxy", "ALL_PROXY")))
+        self.may_use_proxy = bool(options.get(pycurl.PROXY, named))
         self.options = {
             pycurl.PROTOCOLS: pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS,
             pycurl.PATH_AS_IS: 1,
@@ -87,6 +91,8 @@ class Pool:
         """The current task then parks, and calls `finish` on the handle when it wakes."""
         handle = self.idle.pop() if self.idle else Handle(self)
         curl, transport = handle.curl, self.transport
+        if handle.retargeted or "%" in request.url:
+            handle.set_target(request.url)
         curl.setopt(pycurl.URL, request.url)
         if request.headers is not handle.headers:
             curl.setopt(pycurl.HTTPHEADER, _header_lines(request))
@@ -102,29 +108,46 @@ class Pool:
 class Handle:
     __slots__ = (
         *("curl", "fault", "head", "headers", "large", "method", "parts"),
-        *("pool", "request", "sends", "size", "task", "upload"),
+        *("pool", "request", "retargeted", "sends", "size", "task", "upload"),
     )
     task: Task
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self.curl = curl = pycurl.Curl()
+        self.curl = pycurl.Curl()
         self.request: Request | None = None
-        self.headers: Headers | None = None
-        self.method: str | None = "GET"
         self.head: list[bytes] = []
         self.parts: list[bytes] = []
         self.size = self.sends = 0
         self.large: LargeBody | OSError | None = None
         self.upload: IO[bytes] | None = None
         self.fault: tuple[int, str] | None = None
+        self._configure()
+        pool.transport.handles[self.curl] = self
+
+    def _configure(self) -> None:
+        curl, pool = self.curl, self.pool
+        self.headers: Headers | None = None
+        self.method: str | None = "GET"
+        self.retargeted = False
         for option, value in pool.options.items():
             curl.setopt(option, value)
         curl.setopt(pycurl.HEADERFUNCTION, self.head.append)
         curl.setopt(pycurl.WRITEFUNCTION, self._write)
         if pool.once:
             curl.setopt(pycurl.PREREQFUNCTION, self._before_send)
-        pool.transport.handles[curl] = self
+
+    def set_target(self, url: str) -> None:
+        """libcurl would turn `%7e` in a path into `%7E`, and so break the signature of a ready-made URL."""
+        match = _LOWER_CASE_ESCAPE.match(url)
+        # A proxy needs the whole URL as the target of a plain http request, and only libcurl knows of one.
+        exact = match and (url[4] in "sS" or not self.pool.may_use_proxy)
+        if match and exact:
+            self.curl.setopt(pycurl.REQUEST_TARGET, match[1])
+        elif self.retargeted:
+            self.curl.reset()  # pycurl cannot unset this one option
+            self._configure()
+        self.retargeted = bool(exact)
 
     def set_body(self, request: Request) -> None:
         curl, method, body = self.curl, request.method, request.body
@@ -133,7 +156,6 @@ class Handle:
         if body is None and method in ("POST", "PUT", "PATCH"):
             body = b""
         if isinstance(body, bytes):
-            curl.setopt(pycurl.POSTFIELDSIZE_LARGE, len(body))
             curl.setopt(pycurl.POSTFIELDS, body)
         elif body is not None:
             self.upload = upload = body.open()

@@ -194,7 +194,7 @@ class Scope:
             if type(value) is not Several:
                 return encode(text(value))
             texts = list(map(text, value))
-            if len(texts) > 1 and any(separator in each for each in texts):
+            if any(separator in each for each in texts):
                 raise RowError(f"${{{hole.name}}} holds {separator!r}, which separates the values of a batch")
             return separator.join(map(encode, texts))
 

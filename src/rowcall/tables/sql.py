@@ -40,19 +40,6 @@ def filtered(table: Table, condition: str) -> Table:
     return table.map(lambda frame: frame.filter(holds(frame).cast(pl.Boolean)))
 
 
-def matches(schema: pl.Schema, condition: str) -> pl.Expr:
-    """True for the rows that `filtered` keeps, and false for all others."""
-    from rowcall.tables.sql_types import Compiled
-
-    def holds(rows: pl.Series) -> pl.Series:
-        frame = rows.struct.unnest()
-        return Compiled(condition, Table.of(frame), condition=True)(frame).cast(pl.Boolean).fill_null(False)
-
-    if not schema:
-        return pl.lit(False)
-    return pl.struct(pl.all()).map_batches(holds, return_dtype=pl.Boolean)
-
-
 def selected(table: Table, select: Select) -> Table:
     """`select` lists columns, `*` and `expression AS name`, or maps each new name to an expression.
 

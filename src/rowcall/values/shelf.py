@@ -3,10 +3,13 @@
 import io
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
 import polars as pl
+
+from rowcall.errors import RunStopped
 
 IN_MEMORY = 32 * 2**20
 
@@ -37,10 +40,15 @@ class Shelf:
             return Block(self, frame, frame.height)
         buffer = io.BytesIO()
         frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
-        with self._lock:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            start = self._file.seek(0, io.SEEK_END)
-            return Block(self, (start, self._file.write(buffer.getbuffer())), frame.height)
+        try:
+            with self._lock:
+                self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                place = self._file.seek(0, io.SEEK_END), self._file.write(buffer.getbuffer())
+                self._file.flush()
+        except OSError as error:
+            folder = self._folder or tempfile.gettempdir()
+            raise RunStopped(f"cannot store rows for the time being in {folder}: {error.strerror}") from None
+        return Block(self, place, frame.height)
 
     def read(self, start: int, length: int) -> pl.DataFrame:
         with self._lock:
@@ -51,4 +59,5 @@ class Shelf:
 
     def close(self) -> None:
         if self._file:
-            self._file.close()
+            with suppress(OSError):  # What a full disk kept it from writing is no longer needed.
+                self._file.close()

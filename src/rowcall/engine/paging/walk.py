@@ -107,7 +107,7 @@ class _Walk:
                 if not chain.pages:
                     raise
                 raise Failed(f"page {chain.pages + 1}: {failure}", failure.status, failure.fate) from None
-            if page.received and (earlier := await self._earlier_page(position, request, page)):
+            if page.received and (earlier := await self._earlier_page(position, request, reply, page)):
                 chain.repeated(earlier, proven_broken=await self._ignores_position(page))
                 break
             last = request, reply, page
@@ -175,9 +175,11 @@ class _Walk:
     def _content(self, page: Page) -> bytes:
         return dumps(self._pager.reader.sample(page))
 
-    async def _earlier_page(self, position: int, request: Request, page: Page) -> int | None:
+    async def _earlier_page(self, position: int, request: Request, reply: Reply, page: Page) -> int | None:
         """The number of a page that had the same records. The journal holds them, so only a hash stays here."""
         records = self._pager.reader.sample(page)
+        if not records:  # `rows` filtered them all out, so only the whole reply can tell pages apart
+            records = [reply.body if isinstance(reply.body, bytes) else position]
         alike = self._seen.setdefault(hash((page.received, dumps(records[:1]), dumps(records[-1:]))), [])
         for number, *earlier in alike[-8:]:
             _, old = await self._fetch(*earlier)  # type: ignore[arg-type]
