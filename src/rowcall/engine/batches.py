@@ -104,6 +104,7 @@ class Batcher:
         if len(self._members) >= self._size or self._ended:
             self._flush()
         await park()
+        self._under_way -= 1
         if not isinstance(member.outcome, Reply):
             assert member.outcome
             raise Failed(str(member.outcome), member.outcome.status, member.outcome.fate)
@@ -140,7 +141,6 @@ class Batcher:
                 applied = self._step.writes and not isinstance(failure.__cause__, Refused)
                 failure = Failed(str(failure), failure.status, UNKNOWN if applied else FAILED)
             outcomes = [failure] * len(members)
-        self._under_way -= len(members)
         for member, outcome in zip(members, outcomes, strict=True):
             member.outcome = outcome
             self._context.session.loop.ready.append(member.task)
