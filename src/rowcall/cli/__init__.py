@@ -18,6 +18,7 @@ COMMANDS = {
     "check": ("flows", "Validate a flow and count its calls. Nothing is sent."),
     "cache": ("cache", "Show or empty the answers that are kept between runs."),
     "schema": ("schema", "Print the JSON Schema of flow files, for editors."),
+    "ui": ("ui", "Build, preview and run flows in a browser."),
     "demo": ("demo", "Look up some words in a small API that comes with rowcall."),
 }
 """Each command's module in this package, and its line in the help."""

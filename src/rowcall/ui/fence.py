@@ -1,0 +1,119 @@
+"""Refusing a flow that names a file outside the working folder, before the engine opens any."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from rowcall.auth.store import get_secret
+from rowcall.engine.places import Places
+from rowcall.errors import RowError, SettingError, UsageError
+from rowcall.flow.base import Model
+from rowcall.flow.connection import Tls
+from rowcall.flow.load import Job, Keys
+from rowcall.flow.model import Generated
+from rowcall.flow.steps import Call
+from rowcall.flow.tables import Output, Source
+from rowcall.request.placeholders import Constants, Scope
+from rowcall.request.secrets import Secrets
+from rowcall.tables.places import LocalFile
+from rowcall.ui.folder import inside
+
+_ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
+_NAMES_A_FILE = re.compile(r"(file|path|dir|credentials|service_account|cert|key|crl|ca)\Z", re.IGNORECASE)
+"""Of the options of a database driver or an object store."""
+
+
+def fenced(job: Job) -> Job:
+    fence = _Fence(job)
+    flow = job.flow
+    sources: dict[Keys, Any] = {("input",): flow.input}
+    if isinstance(flow.input, Generated):
+        sources = {("input", "values", name): each for name, each in flow.input.values.items()}
+    sources |= {("output", at): each for at, each in enumerate(flow.output)}
+    for keys, spec in sources.items():
+        if isinstance(spec, Source | Output):
+            with job.origin.at(*keys):
+                fence.table(spec)
+    for at, step in enumerate(flow.steps):
+        if isinstance(step, Call):
+            with job.origin.at("steps", at):
+                fence.settings(fence.places.connection(step.connection))
+                fence.settings(step)
+    return job
+
+
+class _Fence:
+    def __init__(self, job: Job) -> None:
+        self._folder = job.folder
+        self._constants = Constants(job.params, get_secret, Secrets())
+        self._constants.columns = dict.fromkeys(("start", "end"), date.today())
+        self.places = Places(job, self._constants)
+
+    def _file(self, name: str, base: Path | None = None) -> None:
+        try:
+            inside(name, base or self._folder)
+        except UsageError as error:
+            raise SettingError(self._constants.secrets.mask(str(error))) from None
+
+    def table(self, written: Source | Output) -> None:
+        spec = self.places.located(written)  # type: ignore[type-var]
+        self.settings(self.places.connection(spec.connection))
+        self._options(spec.storage.options if spec.storage else {})
+        if spec.database:
+            self._database(spec.database)
+        elif spec.path == "-" and isinstance(spec, Source):
+            raise SettingError("this page has no standard input. Name a file")
+        elif spec.path and not _ADDRESS.match(spec.path):
+            self._file(spec.path)
+            self._file(str(Path(spec.path).parent))  # Rejected rows go beside the name, even that of a link.
+            if isinstance(spec, Source):
+                for match in LocalFile(self._folder / spec.path, spec.path, self._folder).matches():
+                    self._file(match.name)
+
+    def _database(self, address: str) -> None:
+        from rowcall.tables.database import Database
+
+        database = Database(address, self._folder)
+        self._options(database.url.query)
+        if database.file:
+            self._file(database.name)
+        elif database.kind == "duckdb" or not (database.url.host or database.kind == "postgresql"):
+            raise SettingError(
+                f"a {database.kind} database can open any file, so this page does not use it. Use `rowcall run`"
+            )
+
+    def _options(self, options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            for each in (
+                (value if isinstance(value, tuple) else [value]) if _NAMES_A_FILE.search(name) else ()
+            ):
+                if Path(each).expanduser().exists():
+                    self._file(each, Path.cwd())
+
+    def settings(self, model: Model) -> None:
+        for template in _templates(model):
+            scope = Scope(self._constants)
+            write = scope.text(template)
+            try:
+                name = write(["x"] * len(scope.columns))
+            except (
+                RowError
+            ):  # A filter that takes no such text. Filters can spell folders, so it is not known.
+                name = write([date.today() if "date" in template else 1] * len(scope.columns))
+            if not _ADDRESS.match(name):
+                self._file(name)
+
+
+def _templates(value: Any) -> Iterator[str]:
+    """The settings that name a file. The engine keeps a cell in one from leaving the folder before it."""
+    if isinstance(value, Model):
+        for name, each in value:
+            if isinstance(each, str) and (name in ("save_to", "file") or isinstance(value, Tls)):
+                yield each
+            elif name != "json_":
+                yield from _templates(each)
+    elif isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _templates(each)
