@@ -24,7 +24,10 @@ FEED = """<feed xmlns="http://www.w3.org/2005/Atom" xmlns:dc="http://purl.org/dc
 <dc:creator>x</dc:creator><dc:creator>y</dc:creator></entry></feed>"""
 EXPORT = zipped({"sales-1.csv": "n\n1\n", "notes.txt": "x", "sales-2.csv": "n\n2\n"}, "open")
 EXAMPLES = {
-    "orders": ([typed(ORDERS, "application/json")], 'id,city,skus,total,placed,server\n1,Lyon,"a, b",3.5,2026-01-02,test\n'),
+    "orders": (
+        [typed(ORDERS, "application/json")],
+        'id,city,skus,total,placed,server\n1,Lyon,"a, b",3.5,2026-01-02,test\n',
+    ),
     "feed": ([typed(FEED, "application/atom+xml")], "title,link,authors\nOne,a,x; y\n"),
     "catalogue": (
         [typed('<ul><li class="product"><h2>Tea</h2><a href="/t">4.50 €</a></ul>', "text/html")],
@@ -91,8 +94,8 @@ def test_a_bad_expression_is_refused_with_its_line_before_any_call(serve):
 
 
 def test_pubmed_with_no_configuration(serve):
-    api = serve(lambda seen: typed(shared_data("pubmed/pubmed1.xml").read_bytes(), "text/xml"))
-    shared_data("pubmed")
+    source = shared_data("pubmed/pubmed1.xml").read_bytes()
+    api = serve(lambda seen: typed(source, "text/xml"))
     rowcall_command("fetch", api.url, "-o", "out.parquet")
     assert pl.read_parquet("out.parquet")["MedlineCitation.PMID"].to_list() == ["12091962", "9997"]
 

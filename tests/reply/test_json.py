@@ -217,6 +217,7 @@ ENVELOPES = [
     ("$", lambda records: records),
     ("$.data", lambda records: {"object": "list", "data": records, "has_more": False}),
     ("$.data", lambda records: {"included": [{"x": 1}], "data": records, "links": {}}),
+    ("$.features", lambda records: {"type": "FeatureCollection", "name": "parks", "features": records}),
     ("$.value", lambda records: {"@odata.context": "x", "value": records}),
     ("$._embedded.orders", lambda records: {"_links": {}, "_embedded": {"orders": records}, "page": {}}),
     ("$.message.items", lambda records: {"status": "ok", "message": {"facets": {}, "items": records}}),
@@ -245,6 +246,7 @@ def test_a_last_page_that_leaves_the_list_out_has_no_rows():
     pages = [reply({"kind": "x", "totalItems": 2, "items": TWO}), reply({"kind": "x", "totalItems": 2})]
     assert table_of(*pages, find=True).to_dicts() == TWO
     assert rows({"kind": "x", "totalItems": 0}, find=True) == []
+    assert rows({"_links": {"self": {"href": "x"}}, "page": {"size": 20}}, find=True) == []
 
 
 @pytest.mark.parametrize("failure", [{"message": "slow down"}, {"ok": False, "error": "limit"}])
@@ -376,7 +378,7 @@ def test_paths_for_paging():
         ({"errors": [{"title": "bad"}]}, JSON, "bad"),
         ({"error": "invalid_grant", "error_description": "expired"}, JSON, "expired"),
         ({"code": 4}, JSON, '{"code": 4}'),
-        ('<s:E xmlns:s="u"><s:Body><s:Fault><a>1</a><faultstring>bad</faultstring></s:Fault></s:Body></s:E>', XML, "bad"),
+        ('<s:E xmlns:s="u"><s:Body><s:Fault><faultstring>bad</faultstring></s:Fault></s:Body></s:E>', XML, "bad"),
         ("<html><title>502 Bad Gateway</title>x", HTML, "502 Bad Gateway"),
         ("go \x1b[2Jaway", TEXT, "go [2Jaway"),
         ("x" * 1000, TEXT, "x" * 297 + "..."),

@@ -145,6 +145,11 @@ def test_entity_expansion_and_depth_have_limits():
         cell("<div>" * 5000 + "<p>x", HTML, css="p")
 
 
+def test_an_inner_element_with_ever_new_fields_is_refused():
+    with pytest.raises(RowError, match="1,000 different fields"):
+        rows("<r><id>1</id>" + "".join(f"<i><k{n}/></i>" for n in range(1001)) + "</r>", XML)
+
+
 def test_the_encoding_that_a_document_declares():
     assert rows('\n<?xml version="1.0" encoding="koi8-r"?><a><b>да</b></a>'.encode("koi8-r"), XML) == [
         {"b": "да"}
@@ -222,6 +227,24 @@ def test_css_and_xpath_on_tolerant_html():
     ]  # fmt: skip
     assert cell(PAGE, HTML, css="th", join="|") == "Name|Unit price"
     assert cell(PAGE, HTML, xpath="//title") == "Shop"
+
+
+@pytest.mark.parametrize(
+    ("selector", "expected"),
+    [
+        ("div p", "1 2 3"),
+        ("div > p", "1 3"),
+        ("h2 + p", "1"),
+        ("h2 ~ p.x", "3"),
+        ("b, h2", "t 2"),
+        ("div > p:last-of-type", "3"),
+        ("p:not(.x):has(b)", "2"),
+        (":scope > body > p::text", "4"),
+    ],
+)
+def test_css_combinators(selector, expected):
+    page = "<div><h2>t</h2><p>1</p><ul><li><p><b>2</b></p></ul><p class='x y'>3</p></div><p>4</p>"
+    assert cell(page, HTML, css=selector, join=" ") == expected
 
 
 def test_html_inside_json():

@@ -10,11 +10,13 @@ from typing import Any
 
 from lxml import etree
 
+from rowcall.errors import RowError
 from rowcall.reply.markup import is_html
 from rowcall.values.keys import Own
 from rowcall.values.loose import Many
 
 TEXT = "#text"
+MAX_REPEATED_FIELDS = 1000
 
 _XML_NAMESPACE = "http://www.w3.org/XML/1998/namespace"
 _UNSEEN = {"script", "style", "template", "head"}
@@ -128,12 +130,18 @@ def _add_children(parent: Any, prefix: str, row: dict[Any, Any]) -> bool:
         name = prefix + name_of(same[0])
         for child, part in zip(same, parts, strict=True):
             _add(child, name, part)
-        _replace(row, parts)
+        _align(row, parts)
     return prose
 
 
-def _replace(row: dict[Any, Any], parts: list[dict[Any, Any]]) -> None:
-    for key in {key: None for part in parts for key in part}:
+def _align(row: dict[Any, Any], parts: list[dict[Any, Any]]) -> None:
+    keys = {key: None for part in parts for key in part}
+    if len(keys) > MAX_REPEATED_FIELDS:
+        raise RowError(
+            f"an element that repeats inside a record has more than the limit of {MAX_REPEATED_FIELDS:,} different "
+            "fields. Make it the record with `rows`, or choose some with `columns`"
+        )
+    for key in keys:
         row[key] = Many([part.get(key) for part in parts])
 
 

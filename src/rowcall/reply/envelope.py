@@ -18,6 +18,7 @@ LISTS = (
     "payload", "collection", "member", "hydramember",
 )  # fmt: skip
 """What APIs call their records, the likeliest first."""
+_NEVER_A_PART = {"data", "results", "records", "rows", "features"}
 _WRAPPERS = {*LISTS, "embedded", "d", "message", "body"}
 _ASIDE = re.compile(
     r"errors?|warnings?|links?|included?s?|facets?|aggregations|meta(data)?|responsemetadata|paging|"
@@ -68,11 +69,12 @@ def find_records(document: Any) -> Names | None:
 
 
 def _candidates(holder: dict[str, Any], path: Names) -> Iterator[tuple[tuple[int, ...], bool, Names]]:
-    if is_entity(holder):
-        return
+    entity = is_entity(holder)
     data = [name for name in holder if not is_about_the_reply(name)]
     for name, value in holder.items():
         plain = folded(name)
+        if entity and not (plain in _NEVER_A_PART and isinstance(value, list)):
+            continue
         if _ASIDE.fullmatch(plain) and (data or plain.startswith(("error", "warning")) or not value):
             continue
         if isinstance(value, list):
@@ -114,7 +116,8 @@ def is_empty_page(document: Any) -> bool:
     """Whether a bare envelope says by itself that it is a page, and the last."""
     if not is_bare(document) or not all(map(is_about_the_reply, document)):
         return False
-    ends = (
-        not value for name, value in document.items() if _PAGING.fullmatch(folded(name)) or name == "total"
+    return not document or any(
+        isinstance(value, dict) or not value
+        for name, value in document.items()
+        if _PAGING.fullmatch(folded(name)) or folded(name) in ("total", "links", "meta")
     )
-    return not document or any(ends)

@@ -133,7 +133,7 @@ class JsonRecords:
             if type(document) is dict and document
             else ""
         )
-        step = "Correct `rows`" if self._rows else "Earlier replies had their records there. Set `rows`"
+        step = "Correct `rows`" if self._rows else "Set `rows` to where the records are"
         raise Unreadable(
             f"the reply has nothing at {path.text}.{fields} "
             f"{step}, or set `strict: false` if that means no records"

@@ -220,11 +220,12 @@ class Reader:
 
 
 def _as_json(records: list[Any]) -> list[Any]:
-    if not (records and is_element(records[0])):
+    # The members of a zip may be in different formats.
+    if set(map(type, records)) <= {dict} or not any(map(is_element, records)):
         return records
     from rowcall.reply.elements import nested
 
-    return list(map(nested, records))
+    return [nested(record) if is_element(record) else record for record in records]
 
 
 def _added(body: Body) -> dict[Own, str | None]:

@@ -22,7 +22,6 @@ _TOKEN = re.compile(
     rf"""\s*(?:(?P<other>"[^"]*"|'[^']*'|\d[\d.]*|\.[\d.]*|\${_NAME}|::|[^\w\s*])"""
     rf"""|(?P<name>\*|{_NAME}(?::(?:\*|{_NAME}))?)(?P<call>\s*(?:\(|::))?)"""
 )
-_PSEUDO = re.compile(r"(.*?)(?:::attr\(\s*([\w:-]+)\s*\)|::(text))?\s*", re.DOTALL)
 _PROBE = b"<a><a/></a>"
 
 
@@ -64,18 +63,9 @@ class XPath:
 
     @classmethod
     def from_css(cls, selector: str, namespaces: dict[str, str]) -> Self:
-        import cssselect
+        from rowcall.reply.css import to_xpath
 
-        parts = _PSEUDO.fullmatch(selector.strip())
-        assert parts
-        elements, attribute, own_text = parts.groups()
-        try:
-            source = cssselect.GenericTranslator().css_to_xpath(elements) if elements else "."
-        except cssselect.SelectorError as error:
-            raise SettingError(f"{selector} is not a valid CSS selector: {error}") from None
-        if attribute or own_text:
-            source = f"({source})/{'text()' if own_text else '@' + attribute}"
-        return cls(source, namespaces, selector)
+        return cls(to_xpath(selector), namespaces, selector)
 
     def _compiled(self, default_namespace: bool) -> Any:
         made = vars(self._local)
