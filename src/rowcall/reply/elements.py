@@ -5,6 +5,7 @@
 """
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 from typing import Any
 
@@ -45,9 +46,12 @@ def _attribute(element: Any, name: str) -> str:
 
 
 def children_of(element: Any) -> dict[str, list[Any]]:
+    by_tag: defaultdict[str, list[Any]] = defaultdict(list)
+    for child in element:
+        by_tag[child.tag].append(child)
     groups: dict[str, list[Any]] = {}
-    for child in element.iterchildren(etree.Element):
-        groups.setdefault(name_of(child), []).append(child)
+    for same in by_tag.values():
+        groups.setdefault(name_of(same[0]), []).extend(same)
     return groups
 
 
