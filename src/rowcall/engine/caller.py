@@ -14,7 +14,7 @@ from rowcall.errors import Refused, RowError, RunStopped, TryAgain
 from rowcall.flow.connection import Connection
 from rowcall.flow.steps import Call
 from rowcall.http.client import Client
-from rowcall.http.faults import Unanswered
+from rowcall.http.faults import LoginFailed, Unanswered
 from rowcall.http.loop import Task, park
 from rowcall.reply.message import Page, Reply
 from rowcall.request.builder import Builder
@@ -51,7 +51,15 @@ class Caller:
         builder: Builder,
     ) -> None:
         self._once = step.writes and step.verb in ("POST", "PATCH") and not step.idempotency_key
-        self.client = Client(context.session, name, connection, builder.home, once=self._once)
+        self.client = Client(
+            context.session,
+            name,
+            connection,
+            builder.home,
+            once=self._once,
+            standing=builder.standing,
+            first=report.name == "input",
+        )
         self.client.traffic = report.traffic
         self.ask: Ask = self.attempt
         """What gets an answer that the journal lacks. A cache or a batcher puts itself in front."""
@@ -180,13 +188,15 @@ class Caller:
     ) -> Answer:
         """Call the API until there is an answer or a final failure. `keys` are those of the rows it is for."""
         journal, attempts, throttles = self._journal, 0, 0
-        intent = partial(self._intend, keys) if self._once else None
+        intent = undo = None
+        if self._once:
+            intent, undo = partial(self._intend, keys), partial(self._reopen, keys)
         if self._step.idempotency_key:
             request = request.with_header(self._step.idempotency_key, self._context.token_for(keys))
         while True:
             successes = self._report.answered + self._report.pages if throttles else -1
             try:
-                reply = await self.client.send(request, intent)
+                reply = await self.client.send(request, intent, undo)
                 if not 200 <= reply.status < 300:
                     verdict = self._judge.refusal(reply)
                 else:
@@ -205,6 +215,9 @@ class Caller:
                         raise Failed(str(error), reply.status, ANSWERED) from error
             except Failed:
                 raise
+            except LoginFailed as error:
+                self._context.credentials_failed |= error.fault == "credentials"
+                raise
             except (Unanswered, RowError) as fault:
                 verdict = self._judge.fault(fault)
             self.troubled = self.troubled + 1 if verdict.blames else 0
@@ -214,8 +227,8 @@ class Caller:
             attempts += not (spared and self._report.answered + self._report.pages > successes >= 0)
             if not verdict.retry or attempts > self._retry.times:
                 raise self._given_up(verdict, keys)
-            for key in keys if intent else ():
-                journal.put(key, OPEN)
+            if undo:
+                undo()
             if not verdict.throttled:
                 self.backing_off += 1
                 await self._loop.sleep(
@@ -228,6 +241,10 @@ class Caller:
         for key in keys:
             self._journal.put(key, UNKNOWN)
         await self._journal.durable()
+
+    def _reopen(self, keys: Sequence[bytes]) -> None:
+        for key in keys:
+            self._journal.put(key, OPEN)
 
     def _given_up(self, verdict: Verdict, keys: Sequence[bytes]) -> Exception:
         failure = verdict.failure

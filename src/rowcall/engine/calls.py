@@ -17,6 +17,7 @@ from rowcall.errors import SettingError
 from rowcall.flow.connection import Connection
 from rowcall.flow.reading import Reading
 from rowcall.flow.steps import Call, Paginate
+from rowcall.reply.expressions import compile_jsonata
 from rowcall.reply.message import Page, Reply
 from rowcall.reply.reader import Reader, SavePath
 from rowcall.request.address import compile_address
@@ -40,7 +41,14 @@ class CallStep:
         self.scope = scope = Scope(context.session.constants, step.batch.separator if step.batch else None)
         named = _without_foreign_credentials(places.connection(step.connection), step, context)
         self.connection = named.under(step)
-        self.builder = Builder(step, self.connection, scope, tuple(named.query))
+        self.builder = Builder(
+            step,
+            self.connection,
+            scope,
+            tuple(named.query),
+            folder=context.job.folder,
+            jsonata=compile_jsonata,
+        )
         if report.kind == "lookup" and not scope.columns:
             raise SettingError(
                 "the request uses no column, so every row would make the same call. Put a placeholder such as "

@@ -49,9 +49,8 @@ class Judge:
         self._once = once
 
     def fault(self, fault: Unanswered | RowError) -> Verdict:
-        blames = (
-            "connection" if isinstance(fault, Unanswered) and fault.kind not in ("size", "other") else None
-        )
+        kind = fault.kind if isinstance(fault, Unanswered) else "other"
+        blames = None if kind in ("size", "other") else kind if kind == "credentials" else "connection"
         if self._once and getattr(fault, "sent", True):
             return Verdict(unknown(str(fault)), blames=blames)
         failure = Failed(str(fault), None, PASSING if blames else FAILED)

@@ -69,6 +69,8 @@ class Tls(Model):
     """A PEM file with a client certificate."""
     key: Text | None = None
     """A PEM file with the client certificate's key, if `cert` does not hold it."""
+    password: str | None = Field(default=None, repr=False, json_schema_extra={"format": "password"})
+    """The password of that key, if it is encrypted."""
 
 
 class Connection(Fields):

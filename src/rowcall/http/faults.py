@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-Kind = Literal["dns", "connect", "tls", "proxy", "timeout", "cut", "size", "other"]
+from rowcall.errors import RunStopped
+
+Kind = Literal["dns", "connect", "tls", "proxy", "timeout", "cut", "size", "credentials", "other"]
 
 # By libcurl's error numbers, since pycurl has no name for several.
 _CODES: dict[Kind, list[int]] = {
@@ -10,6 +12,7 @@ _CODES: dict[Kind, list[int]] = {
     "connect": [7, 35],
     "proxy": [5, 97],
     "tls": [58, 59, 60, 77, 98],
+    "credentials": [67, 94],
     "timeout": [28],
     "cut": [8, 16, 18, 42, 52, 55, 56, 61, 65, 92],
     "size": [63],
@@ -30,6 +33,14 @@ class Unanswered(Exception):
     def passing(self) -> bool:
         """Another attempt may go better."""
         return self.kind in ("dns", "connect", "timeout", "cut")
+
+
+class LoginFailed(RunStopped):
+    """No call for data can be made. `fault` is `credentials`, `endpoint`, or the kind of an Unanswered."""
+
+    def __init__(self, message: str, fault: str) -> None:
+        super().__init__(message)
+        self.fault = fault
 
 
 def unanswered(code: int, detail: str, *, sent: bool, timeout: float, max_response: int) -> Unanswered:

@@ -1,21 +1,38 @@
 """A connection's TLS and proxy settings, as libcurl options."""
 
 import os
-from collections.abc import Callable
+import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pycurl
 
 from rowcall.errors import SettingError
 from rowcall.flow.connection import Connection
+from rowcall.request.placeholders import Constants
+from rowcall.request.urls import origin_of
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXY_PASSWORD = re.compile(r":([^:/]+)@")
 
 
-def curl_options(
-    spec: Connection, home: str | None, folder: Path, expand: Callable[[str], str]
-) -> dict[int, Any]:
+OWN_ORIGIN_ONLY = (pycurl.SSLCERT, pycurl.SSLKEY, pycurl.KEYPASSWD, pycurl.PIPEWAIT)
+"""A client certificate is a credential too."""
+
+
+def uses_proxy(options: dict[int, Any], url: str) -> bool:
+    if pycurl.PROXY in options:
+        return bool(options[pycurl.PROXY])
+    from urllib.request import getproxies_environment, proxy_bypass
+
+    scheme, host, _ = origin_of(url)
+    return bool(getproxies_environment().keys() & {scheme, "all"}) and not proxy_bypass(host)
+
+
+def curl_options(spec: Connection, home: str | None, folder: Path, constants: Constants) -> dict[int, Any]:
+    expand = constants.expand
     options: dict[int, Any] = {}
 
     def file(key: str) -> bytes:
@@ -38,8 +55,16 @@ def curl_options(
         options[pycurl.SSLCERT] = file("cert")
     if spec.tls.key:
         options[pycurl.SSLKEY] = file("key")
+    # Given no password, OpenSSL would ask for one on the terminal, at each connection.
+    if spec.tls.cert:
+        options[pycurl.KEYPASSWD] = constants.secrets.add(expand(spec.tls.password or "")).encode()
+    for variable in _PROXY_VARIABLES:
+        if password := _PROXY_PASSWORD.search(
+            os.environ.get(variable) or os.environ.get(variable.upper(), "")
+        ):
+            constants.secrets.add(unquote(password[1]), configured=False)
     if spec.proxy:
-        proxy = expand(spec.proxy)
+        proxy = constants.expand_url(spec.proxy)
         options |= {pycurl.PROXY: b"" if proxy == "none" else proxy.encode(), pycurl.NOPROXY: ""}
     if home and home.lower().startswith("https:"):
         # Wait to learn whether the first connection speaks HTTP/2, before opening more.

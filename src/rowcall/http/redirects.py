@@ -3,9 +3,11 @@
 import msgspec
 
 from rowcall.errors import RowError
+from rowcall.http.faults import Unanswered
 from rowcall.reply.message import Reply
 from rowcall.request import urls
 from rowcall.request.message import Request
+from rowcall.request.secrets import Secrets
 
 STATUSES = frozenset({301, 302, 303, 307, 308})
 
@@ -30,6 +32,16 @@ def redirected(request: Request, reply: Reply, *, keep_headers: bool) -> Request
         return following
     headers = tuple(pair for pair in following.headers if not pair[0].lower().startswith("content-"))
     return msgspec.structs.replace(following, method="GET", headers=headers, body=None)
+
+
+def without_secrets(request: Request, secrets: Secrets) -> Request:
+    """For another origin. A link may repeat a key in its query, and a 307 repeats the body. Raises Unanswered."""
+    body = request.body if isinstance(request.body, bytes | None) else request.body.identity
+    if body and secrets.within(body):
+        host = urls.origin_of(request.url)[1]
+        message = f"the body holds a credential, so it is not sent to {host}, which is another origin"
+        raise Unanswered("other", message, sent=False)
+    return request.without_params(lambda name, value: secrets.has(value))
 
 
 def _turns_into_get(request: Request, status: int, url: str) -> bool:

@@ -4,18 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from rowcall.http.cookies import Jar
 from rowcall.http.faults import Unanswered
 from rowcall.http.gate import Gates
-from rowcall.http.loop import Loop
+from rowcall.http.loop import Loop, Promise
+from rowcall.http.reach import Reach, look_up
 from rowcall.http.transport import Transport
 from rowcall.reply.message import Reply
 from rowcall.request.message import Request
 from rowcall.request.placeholders import Constants
 
+if TYPE_CHECKING:
+    from rowcall.http.access import Access
+
 T = TypeVar("T")
+ADDRESSES_LAST = 60
+"""Seconds, as in libcurl's own cache."""
 Observer = Callable[[Request, Reply | Unanswered, float], None]
 """Sees each exchange, unmasked, with the seconds that it took."""
 
@@ -40,6 +48,24 @@ class Session:
         """The calls that may still start. A task that finds none left waits for ever."""
         self.denied = False
         """A task found no call left."""
+        self.jars: dict[str, Jar] = {}
+        self.accesses: dict[str, Access] = {}
+        self.hosts: list[set[str]] = [set()]
+        """The hosts that the input, and then each step, has replies from."""
+        self.reach = Reach(self._resolve)
+        self.on_close: list[Callable[[], None]] = []
+        self._addresses: dict[str, Promise[list[str]]] = {}
+        self._addresses_since = self.loop.now
+
+    async def _resolve(self, host: str) -> list[str]:
+        loop = self.loop
+        if loop.now > self._addresses_since + ADDRESSES_LAST:
+            self._addresses, self._addresses_since = {}, loop.now
+        if host not in self._addresses:
+            self._addresses[host] = Promise(loop, loop.in_thread(partial(look_up, host)))
+        if not (found := await self._addresses[host].get()):
+            self._addresses.pop(host, None)
+        return found
 
     def complete(self, work: Coroutine[Any, Any, T], each_turn: Callable[[], None] = lambda: None) -> T:
         """Run the loop until `work` is done."""
@@ -59,5 +85,7 @@ class Session:
     def close(self) -> None:
         for task in self.loop.ready:
             task.close()
+        for close in self.on_close:
+            close()
         self.transport.close()
         self.loop.close()

@@ -2,13 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rowcall.errors import RowError, SettingError
-from rowcall.flow.sending import Sending
+from rowcall.flow.sending import Part, Sending
 from rowcall.request.message import Upload
 from rowcall.request.placeholders import Row, Scope, Several, joined
+from rowcall.request.row_query import Jsonata, compile_row_query
+from rowcall.request.uploads import BINARY, Field, Files, compile_source, name_of, type_of
 from rowcall.request.urls import escaped
 from rowcall.values.json import dumps, loads, text
 
@@ -24,9 +28,22 @@ class Body(NamedTuple):
     render: Callable[[Row], bytes | Upload]
 
 
-def compile_body(spec: Sending, scope: Scope) -> Body | None:
+def compile_body(spec: Sending, scope: Scope, folder: Path, jsonata: Jsonata | None) -> Body | None:
+    """Paths are relative to `folder`."""
+    if spec.file is not None:
+        with _at("file"):
+            source = compile_source(spec.file, scope, folder)
+        return Body(BINARY, lambda row: Files([Field(None, source(row))]))
+    if spec.multipart is not None:
+        parts = [_part(name, part, scope, folder) for name, each in spec.multipart.items() for part in each]
+        return Body("multipart/form-data", lambda row: Files([part(row) for part in parts]))
     if spec.json_ is not None:
-        make = _json(_as_data(spec.json_), scope)
+        data = _as_data(spec.json_)
+        if jsonata and isinstance(data, dict) and list(data) == ["jsonata"]:
+            with _at("json", "jsonata"):
+                make = compile_row_query(text(data["jsonata"]), scope, jsonata)
+        else:
+            make = _json(data, scope)
         return Body("application/json", lambda row: dumps(make(row)))
     if spec.form is not None:
         return _encoded("application/x-www-form-urlencoded", compile_pairs(spec.form, scope))
@@ -35,6 +52,35 @@ def compile_body(spec: Sending, scope: Scope) -> Body | None:
     if spec.text is not None:
         return _encoded("text/plain; charset=utf-8", scope.text(spec.text))
     return None
+
+
+@contextmanager
+def _at(*keys: str) -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise SettingError(str(error), *keys) from None
+
+
+def _part(name: str, part: Part, scope: Scope, folder: Path) -> Callable[[Row], Field]:
+    with _at("multipart", name):
+        filename, kind = scope.text(part.filename), scope.text(part.content_type)
+        if part.file is not None:
+            source = compile_source(part.file, scope, folder)
+
+            def file(row: Row) -> Field:
+                content = source(row)
+                called = filename(row) or name_of(content)
+                return Field(name, content, called, kind(row) or type_of(called))
+
+            return file
+        if part.json_ is not None:
+            make = _json(_as_data(part.json_), scope)
+            return lambda row: Field(
+                name, dumps(make(row)), filename(row) or None, kind(row) or "application/json"
+            )
+        write = scope.text(part.text)
+        return lambda row: Field(name, write(row).encode(), filename(row) or None, kind(row) or None)
 
 
 def _encoded(content_type: str, render: Callable[[Row], str]) -> Body:

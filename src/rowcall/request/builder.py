@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from http.cookies import SimpleCookie
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,9 +16,13 @@ from rowcall.request.address import compile_address
 from rowcall.request.bodies import compile_body, compile_pairs
 from rowcall.request.message import Headers, Request
 from rowcall.request.placeholders import Placeholder, Row, Scope, joined, parse
-from rowcall.request.secrets import is_credential, map_credentials
+from rowcall.request.row_query import Jsonata
+from rowcall.request.secrets import is_credential, map_credentials, split_scheme
+from rowcall.request.uploads import Files
 from rowcall.values.json import dumps, loads, text
 from rowcall.version import VERSION
+
+USER_AGENT = f"rowcall/{VERSION}"
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\0-\x08\n-\x1f\x7f]")
@@ -28,7 +33,14 @@ class Builder:
     """`connection` has the step's own settings laid over it. `standing` names the query keys of a named one."""
 
     def __init__(
-        self, spec: Sending, connection: Connection, scope: Scope, standing: tuple[str, ...] = ()
+        self,
+        spec: Sending,
+        connection: Connection,
+        scope: Scope,
+        standing: tuple[str, ...] = (),
+        *,
+        folder: Path = Path(),
+        jsonata: Jsonata | None = None,
     ) -> None:
         self._secrets = scope.constants.secrets
         self.has_credentials = _note_credentials(spec, connection, scope)
@@ -41,9 +53,9 @@ class Builder:
                 "Set `base_url` to the server that they belong to",
                 "url",
             )
-        self._standing = standing
+        self.standing = standing
         self._query = compile_pairs(connection.query, scope) if connection.query else None
-        self._body = compile_body(spec, scope)
+        self._body = compile_body(spec, scope, folder, jsonata)
         self._max_body = connection.max_request
         uses = scope.uses
         self._headers = self._compile_headers(connection, scope)
@@ -59,20 +71,18 @@ class Builder:
         fields: dict[str, Callable[[Row], str]] = {}
         given = {name.lower() for name in connection.headers}
         if "user-agent" not in given:
-            fields["User-Agent"] = scope.text(connection.user_agent or f"rowcall/{VERSION}")
+            fields["User-Agent"] = scope.text(connection.user_agent or USER_AGENT)
         if self._body and "content-type" not in given:
             fields["Content-Type"] = joined([self._body.content_type])
         for name, value in connection.headers.items():
-            if not _TOKEN.fullmatch(name):
-                raise SettingError(f"{name!r} cannot be the name of a header", "headers", name)
+            check_name(name, "header", "headers", name)
             if name.lower() != "content-length":
                 fields[name] = scope.text(value)
         if connection.cookies:
             name = next((name for name in fields if name.lower() == "cookie"), "Cookie")
             parts: list[str | Callable[[Row], str]] = [fields[name]] if name in fields else []
             for key, value in connection.cookies.items():
-                if not _TOKEN.fullmatch(key):
-                    raise SettingError(f"{key!r} cannot be the name of a cookie", "cookies", key)
+                check_name(key, "cookie", "cookies", key)
                 parts += ["; " if parts else "", f"{key}=", _cookie(scope.text(value))]
             fields[name] = joined(parts)
         return lambda row: tuple([(name, header_value(name, write(row))) for name, write in fields.items()])
@@ -90,7 +100,9 @@ class Builder:
                         f"the body has {size:,} bytes, more than `max_request` ({self._max_body:,})"
                     )
         if self._check_origin and not urls.same_origin(self.home or url, url):
-            return request.abroad(url)
+            return msgspec.structs.replace(request.abroad(url), from_cell=True)
+        if self._address.open and not self.home:
+            request.from_cell = True
         if self._query:
             add = urls.with_missing if "?" in url else urls.with_query
             request.url = add(url, self._query(row))
@@ -103,9 +115,14 @@ class Builder:
         again = [
             pair
             for name, pair in urls.query_pairs(first.url)
-            if name in self._standing or is_credential(name) or self._secrets.mask(pair) != pair
+            if name in self.standing or is_credential(name) or self._secrets.mask(pair) != pair
         ]
         return first.with_url(urls.with_missing(url, "&".join(again)))
+
+
+def check_name(name: str, kind: str, *keys: str) -> None:
+    if not _TOKEN.fullmatch(name):
+        raise SettingError(f"{name!r} cannot be the name of a {kind}", *keys)
 
 
 def header_value(name: str, value: str) -> str:
@@ -135,10 +152,9 @@ def _note_credentials(spec: Sending, connection: Connection, scope: Scope) -> bo
             isinstance(piece, Placeholder) and piece.source == "column" for piece in pieces
         ):
             value = constants.expand(template)
-            # In `Bearer abc`, the token alone is as secret.
-            found.append(
-                constants.secrets.add(value.split()[-1] if re.fullmatch(r"\w+ +\S+", value) else value)
-            )
+            found.append(constants.secrets.add(split_scheme(name, value)[1]))
+            for cookie in re.findall(r"=([^;]{16,})", value) if name.lower() == "cookie" else ():
+                constants.secrets.add(cookie, configured=False)
         return template
 
     data = connection.model_dump(by_alias=True, exclude_unset=True, exclude={"storage", "test"})
@@ -147,7 +163,7 @@ def _note_credentials(spec: Sending, connection: Connection, scope: Scope) -> bo
     for name, value in connection.headers.items():
         if "${env:" in str(value):
             note(name, value)
-    return bool(found) or "${secret:" in repr(data)
+    return bool(found or connection.auth or connection.tls.cert) or "${secret:" in repr(data)
 
 
 def with_value(request: Request, place: str, name: str, value: Any) -> Request:
@@ -157,6 +173,8 @@ def with_value(request: Request, place: str, name: str, value: Any) -> Request:
     if place == "header":
         return request.with_header(name, header_value(name, text(value)))
     body = request.body or b"{}"
+    if isinstance(body, Files):
+        return msgspec.structs.replace(request, body=body.with_text(name, text(value)))
     assert isinstance(body, bytes)
     if "urlencoded" in (request.header("content-type") or ""):
         body = urls.with_param("?" + body.decode(), name, text(value))[1:].encode()

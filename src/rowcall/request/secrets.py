@@ -1,16 +1,23 @@
 """Which values are secret, and keeping them out of all that is shown or stored."""
 
+import base64
 import hashlib
 import html
 import json
 import mmap
 import re
 from collections.abc import Callable, Collection
+from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 SHORTEST = 4
 """Masking a shorter value would garble messages, and show the value by doing so."""
+LATEST = 6
+MOST_SLOTS = 16
+
+_TELLING = 6
+_CUT = re.compile(r"\.\.\.|…|['\"]?(\n|\Z)")
 
 _CREDENTIAL = re.compile(
     r"(^|_)(auth|authorization|authentication|token|secret|passw(or)?d|passphrase|pwd|pass|credentials?|signature"
@@ -25,7 +32,7 @@ _JSON_MEMBER = re.compile(r'("([\w-]+)"\s*:\s*)("(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9
 _URLS = ("proxy", "database", "path", "input", "file", "navigate", "test", "request", "Referer", "referer")
 _NOT_SENT: tuple[str, ...] = (
     *("columns", "paginate", "select", "match", "incremental"),
-    *("values", "namespaces", "output", "tls"),
+    *("values", "namespaces", "output"),
 )
 
 Marks = list[tuple[int, bytes]]
@@ -51,8 +58,9 @@ def map_credentials(
     `text` may hold placeholders. Within a URL, it is one parameter's value or the password, decoded.
     """
     if isinstance(data, dict):
-        skipped = _NOT_SENT if name in ("", "steps", "input", "batch") else ("tls",)
-        secrets: Collection[str] = data if name == "cookies" else ()
+        skipped = _NOT_SENT if name in ("", "steps", "input", "batch") else ("key",) if name == "tls" else ()
+        # The text of a multipart field is as secret as the field's name says.
+        secrets: Collection[str] = data if name == "cookies" else ("text",) if secret else ()
         if name == "auth" and data.get("type") == "login":
             skipped = ("token",)  # It says where the token is.
         elif name == "auth":
@@ -99,28 +107,56 @@ class Secrets:
         self.forms: list[bytes] = []
         """Longest first."""
         self._numbers: dict[bytes, int] = {}
+        self._lasting: list[bytes] = []
+        self._passing: dict[str, dict[str, list[bytes]]] = {}
 
     def add(self, value: str, *, configured: bool = True) -> str:
         if configured and value and value not in self.configured:
             self.configured.append(value)
         if len(value) >= SHORTEST and value.encode() not in self._numbers:
-            quoted = json.dumps(value)[1:-1]
-            forms = [value, quote(value, safe=""), quote(value), quote_plus(value), html.escape(value)]
-            forms += [quoted, quoted.replace("/", "\\/"), json.dumps(value, ensure_ascii=False)[1:-1]]
-            forms += [re.sub(r"%..", lambda match: match[0].lower(), forms[1]), quote(forms[1], safe="")]
             number = len(self.configured) if configured else 0
-            self._numbers = dict.fromkeys((form.encode() for form in forms), number) | self._numbers
-            self.forms = sorted(self._numbers, key=len, reverse=True)
+            self._numbers = dict.fromkeys(_forms(value), number) | self._numbers
+            self._lasting = sorted(self._numbers, key=len, reverse=True)
+            self._gather()
         return value
 
+    def add_passing(self, slot: str, value: str) -> None:
+        """A token or cookie that a server gave. Each slot keeps its latest few, so rotation costs no more."""
+        if slot.startswith("cookie") and slot not in self._passing and len(self._passing) >= MOST_SLOTS:
+            slot = "cookie"
+        if len(value) >= SHORTEST and value not in (values := self._passing.setdefault(slot, {})):
+            values[value] = _forms(value)
+            if len(values) > LATEST:
+                del values[next(iter(values))]
+            self._gather()
+
+    def _gather(self) -> None:
+        passing = (form for values in self._passing.values() for forms in values.values() for form in forms)
+        self.forms = sorted([*self._lasting, *passing], key=len, reverse=True)
+
+    def has(self, text: str) -> bool:
+        """This is a secret, in one of its forms."""
+        return text.encode() in self.forms
+
+    def within(self, data: bytes) -> bool:
+        return any(form in data for form in self.forms)
+
     def mask(self, text: str) -> str:
-        for form in self.forms:
-            text = text.replace(form.decode(), "***")
+        for form in map(bytes.decode, self.forms):
+            text = text.replace(form, "***")
+        # A message that was shortened may end in the middle of a secret.
+        for form in map(bytes.decode, self.forms):
+            at = text.find(form[:_TELLING]) if len(form) > _TELLING else -1
+            while at >= 0:
+                end = at + sum(takewhile(bool, map(str.__eq__, form, text[at : at + len(form)])))
+                if _CUT.match(text, end):
+                    text = f"{text[:at]}***{text[end:]}"
+                at = text.find(form[:_TELLING], at + 1)
         return text
 
     def anonymous(self, data: bytes) -> bytes:
-        """`data` as it would be under other credentials too."""
-        for form in self.forms:
+        """`data` as it would be under other credentials too. What a server gave stays, as it may be an id."""
+        for form in self._lasting:
             if form in data:
                 data = data.replace(form, b"\0%d\0" % self._numbers[form])
         return data
@@ -146,6 +182,27 @@ class Secrets:
             if form := known.get(fingerprint):
                 data[at : at + len(form)] = form
         return all(fingerprint in known for _, fingerprint in marks)
+
+
+def _forms(value: str) -> list[bytes]:
+    quoted = json.dumps(value)[1:-1]
+    forms = [
+        value,
+        quote(value, safe=""),
+        quote(value),
+        quote_plus(value),
+        html.escape(value),
+        unquote(value),
+    ]
+    forms += [quoted, quoted.replace("/", "\\/"), json.dumps(value, ensure_ascii=False)[1:-1]]
+    forms += [re.sub(r"%..", lambda match: match[0].lower(), forms[1]), quote(forms[1], safe="")]
+    forms += [
+        html.escape(value, quote=False),
+        html.escape(value).replace("&#x27;", "&apos;"),
+        repr(value)[1:-1],
+    ]
+    forms += [base64.b64encode(value.encode()).decode().rstrip("="), value.strip()]
+    return [form.encode() for form in dict.fromkeys(forms) if len(form) >= SHORTEST]
 
 
 def _fingerprint(value: bytes, salt: bytes) -> bytes:
