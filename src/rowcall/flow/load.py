@@ -230,14 +230,14 @@ def _keys_at(model: type[BaseModel], keys: Keys) -> list[str]:
             info for each in models for name, info in each.model_fields.items() if key in (name, info.alias)
         ]
         if fields:
-            models = [inner for info in fields for inner in _models_in(info.annotation)]
+            models = [inner for info in fields for inner in models_in(info.annotation)]
     return list({info.alias or name: 0 for each in models for name, info in each.model_fields.items()})
 
 
-def _models_in(annotation: Any) -> list[type[BaseModel]]:
+def models_in(annotation: Any) -> list[type[BaseModel]]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return [annotation]
-    return [model for inner in get_args(annotation) for model in _models_in(inner)]
+    return [model for inner in get_args(annotation) for model in models_in(inner)]
 
 
 def suggestion(wanted: str, known: list[str]) -> str:
