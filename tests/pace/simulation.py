@@ -12,7 +12,7 @@ from rowcall.http.pace.control import Pace
 from rowcall.http.pace.width import Width
 from rowcall.reply.message import Reply
 
-EPOCH = 1_800_000_000
+EPOCH = 1_700_000_000
 
 
 def reply(status=200, headers=()):

@@ -73,6 +73,7 @@ class _Line:
         self.waiting: list[Gate] = []
         self.alarm = math.inf
         self._loop = loop
+        self._ending = self._stopping = False
 
     def admit(self) -> None:
         loop, waiting, at = self._loop, self.waiting, 0
@@ -84,6 +85,7 @@ class _Line:
                     return
                 at += 1
                 continue
+            self._ending = False
             loop.ready.append(gate.queue.popleft())
             del waiting[at]
             if gate.queue:
@@ -93,9 +95,10 @@ class _Line:
 
     def _wake_in(self, seconds: float) -> None:
         loop = self._loop
-        if seconds > LONGEST_PAUSE and (demanded := self.pace.demanded(loop.now)) > LONGEST_PAUSE:
+        if (demanded := self.pace.demanded(loop.now)) > (0 if self._ending else LONGEST_PAUSE):
             # The calls in flight are paid for, so they end first.
-            if not self.pace.in_flight:
+            self._ending = True
+            if not self.pace.in_flight and not self._stopping:
                 loop.start(self._stop(demanded))
         elif loop.now + seconds < self.alarm - 1e-6:
             loop.start(self._sleep(seconds))
@@ -108,7 +111,9 @@ class _Line:
             self.admit()
 
     async def _stop(self, seconds: float) -> None:
+        self._stopping = True
         await self._loop.next_turn()
+        self._stopping = False
         then = datetime.now() + timedelta(seconds=min(seconds + 1, 1e9))
         raise RunStopped(f"the API's limit is used up. Run the same command after {then:%Y-%m-%d %H:%M:%S}")
 

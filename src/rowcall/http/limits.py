@@ -34,15 +34,21 @@ def stated_wait(reply: Reply, clock: float) -> float | None:
     for value in (value for name, value in reply.headers() if name == "retry-after"):
         if (wait := _seconds(value, reply, clock)) is not None:
             return wait
-    left = allowance(reply, clock)
-    return left.seconds if left and left.calls < 1 else None
+    if left := allowance(reply, clock):
+        return left.seconds if left.calls < 1 else None
+    resets = (_reset(fields, reply, clock) for _, fields in _quotas(reply) if "remaining" not in fields)
+    return next(resets, None) if reply.status == 429 else None
 
 
 def is_throttled(reply: Reply, wait: float | None) -> bool:
     """The server refused the call for its pace, and did not act on it."""
-    if reply.status == 403 and wait is None:
-        return any(_number(fields.get("remaining", "")) == 0 for _, fields in _quotas(reply))
-    return reply.status == 429 or (reply.status in (403, 503) and wait is not None)
+    if reply.status == 403:
+        return wait is not None or any(
+            _number(fields.get("remaining", "")) == 0 for _, fields in _quotas(reply)
+        )
+    return reply.status == 429 or (
+        reply.status == 503 and wait is not None and bool(reply.header("retry-after"))
+    )
 
 
 def allowance(reply: Reply, clock: float) -> Allowance | None:
@@ -50,7 +56,7 @@ def allowance(reply: Reply, clock: float) -> Allowance | None:
     policies = list(_policies(reply))
     counted = []
     for name, fields in _quotas(reply):
-        seconds = _seconds(fields.get("reset-after") or fields.get("reset", ""), reply, clock)
+        seconds = _reset(fields, reply, clock)
         if seconds is None:
             windows = [policy.seconds for label, policy in policies if label == name or len(policies) == 1]
             seconds = windows[0] if windows else _PERIODS.get(name)
@@ -68,7 +74,9 @@ def _quotas(reply: Reply) -> Iterator[tuple[str, dict[str, str]]]:
             yield "", dict(_PARAMETER.findall(value[:_LONGEST_VALUE]))
         elif name == "ratelimit":
             for label, fields in _items(value):
-                yield label, {"remaining": fields.get("r", ""), "reset": fields.get("t", "")}
+                # Later drafts of the standard renamed `r` and `t`.
+                left, reset = fields.get("r") or fields.get("a"), fields.get("t") or fields.get("w")
+                yield label, {"remaining": left or "", "reset": reset or ""}
         elif match := _FIELD.search(name[:100]):
             families[(match[1] + match[3]).strip("-")][match[2]] = value
     yield from families.items()
@@ -90,6 +98,10 @@ def _items(value: str) -> Iterator[tuple[str, dict[str, str]]]:
         yield label.strip(), dict(_PARAMETER.findall(parameters))
 
 
+def _reset(fields: dict[str, str], reply: Reply, clock: float) -> float | None:
+    return _seconds(fields.get("reset-after") or fields.get("reset", ""), reply, clock)
+
+
 def _number(text: str) -> float | None:
     return float(text) if _NUMBER.fullmatch(text) else None
 
@@ -108,7 +120,7 @@ def _seconds(text: str, reply: Reply, clock: float) -> float | None:
         return None
     # `Date` is cut to whole seconds, so our own clock is the better one unless the two disagree.
     sent = _instant(reply.header("date") or "")
-    return max(0.0, then - (clock if sent is None or sent <= clock < sent + 2 else sent))
+    return max(0.0, then - (clock if sent is None or sent <= clock < sent + 1.5 else sent))
 
 
 def _instant(text: str) -> float | None:

@@ -20,22 +20,22 @@ class History(NamedTuple):
     """When the calls that were not refused started, in order."""
     refused: list[float]
     since: float
-    """Earlier calls add to the level, but may have met another limit."""
+    """Earlier calls may have met another limit."""
 
 
 def bucket(history: History) -> tuple[float, float] | None:
     """The lowest and the highest rate of a token bucket that fits."""
-    accepted, refused, _ = history
-    steps = _steps(history)
+    accepted, refused, since = history
+    steps = _steps(accepted[bisect_right(accepted, since) :], refused)
     between = bisect_right(accepted, refused[-1]) - bisect_right(accepted, refused[0])
     low = max(0.5, between - 2) / (refused[-1] - refused[0]) / 1.1
     high = low * 1000
 
     def misfit(rate: float) -> tuple[float, float]:
         level, peak, least = 0.0, 0.0, math.inf
-        for seconds, calls, recent, refusal in steps:
+        for seconds, calls, refusal in steps:
             level = max(level - rate * seconds + calls, min(calls, 1))
-            if recent and level > peak:
+            if level > peak:
                 peak = level
             if refusal and level < least:
                 least = level
@@ -52,15 +52,14 @@ def bucket(history: History) -> tuple[float, float] | None:
     return (fitting[0], fitting[-1]) if best <= 0.5 + 0.05 * min(level, between) else None
 
 
-def _steps(history: History) -> list[tuple[float, int, bool, bool]]:
-    """The history in a few hundred steps: seconds, calls, whether it is recent, whether it ends in a refusal."""
-    accepted, refused, since = history
+def _steps(accepted: list[float], refused: list[float]) -> list[tuple[float, int, bool]]:
+    """The history in a few hundred steps: seconds, calls, and whether it ends in a refusal."""
     times = set(refused)
     for first, end in pairwise([0, *(bisect_right(accepted, time) for time in refused)]):
         times.update(accepted[first : end : 1 + (end - first) // 60], accepted[first:end][-1:])
     marks = [(time, bisect_right(accepted, time)) for time in sorted(times)]
     return [
-        (time - earlier, count - before, time > since, time in refused)
+        (time - earlier, count - before, time in refused)
         for (earlier, before), (time, count) in pairwise([(marks[0][0], 0), *marks])
     ]
 

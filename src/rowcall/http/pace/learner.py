@@ -78,8 +78,7 @@ class Learner:
     def describe(self) -> str | None:
         plan, rise = self._plan, self._plan.rise(self._calls)
         if plan.fitted and rise < 1.5:
-            rate = plan.window[0] / plan.window[1] if plan.window else plan.rate
-            return f"settled at about {_in_words(rate * rise)}"
+            return f"settled at about {_in_words(plan.average * rise)}"
         if (most := plan.ceiling(self._calls)) < plan.crowd + 2 and (plan.rate == math.inf or rise > 2):
             return f"settled at {most:.0f} call{'s' * (most > 1)} at a time"
         return None

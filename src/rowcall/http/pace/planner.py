@@ -1,8 +1,8 @@
 """What pace to try after a refusal.
 
 A refusal costs a pause of the whole connection, so each must tell as much as it can. After the first the plan
-is half the rate, rising. After the next a limit is fitted to all that was seen, and the plan starts at the low
-end of what fits. It rises towards the high end and past it: the narrower the range and the dearer a pause, the
+is a much lower rate, rising fast. After the next a limit is fitted to all that was seen, and the plan starts just under
+the middle of the range that fits. It then rises: the narrower the range and the dearer a pause, the
 more slowly. Plans rise with the number of calls, as idle time proves nothing.
 """
 
@@ -15,7 +15,8 @@ from rowcall.http.pace import fitting
 HOLD = 0.99
 """The share of a limit that a plan starts at."""
 NARROW = 0.03
-"""A limit that is known this closely is tried again after fifty times the cost of a pause."""
+HELD = 66
+"""A well known limit is passed by `NARROW` after this many times the calls that a pause costs."""
 FITTED = 6
 """The most episodes that a limit is fitted to."""
 
@@ -32,6 +33,10 @@ class Plan:
     crowd: float = math.inf
     """The most calls in flight. One more is tried after `crowd_span` calls."""
     crowd_span: float = math.inf
+
+    @property
+    def average(self) -> float:
+        return self.window[0] / self.window[1] if self.window else self.rate
 
     def rise(self, calls: int) -> float:
         progress = calls / self.span
@@ -69,6 +74,14 @@ class Block:
     first: Episode
     last: Episode
 
+    @property
+    def pause(self) -> float:
+        return self.last.resume - self.first.heard
+
+    def cost(self, rate: float) -> float:
+        """What another like it would cost, in calls."""
+        return max(self.pause * rate, 4 * len(self.first.starts))
+
 
 class Planner:
     def __init__(self) -> None:
@@ -76,105 +89,92 @@ class Planner:
         self._proven = 0.0
         """The best rate that the server kept up over several episodes, their pauses included."""
         self._ignored = self._patience = 0
+        self._since = -math.inf
 
     def plan(self, episode: Episode, starts: list[float], ends: list[float], in_flight: int) -> Plan:
         """`starts` and `ends` are those of the calls that were not refused."""
-        blocks = self._blocks
+        blocks, starts = self._blocks, starts[bisect_right(starts, self._since) :]
         if blocks and (episode.repeats or blocks[-1].last is episode):
             blocks[-1].last = episode
         else:
             blocks.append(Block(episode, episode))
             self._ignored -= 1
         blocks[:] = [block for block in blocks[-FITTED - 1 :] if starts and block.first.heard > starts[0]]
-        if not blocks:
-            return Plan()
         if len(blocks) > 3:
             self._proven = max(self._proven, _kept_up(blocks[-4:], starts))
-        if self._ignored > 0:
+        if not blocks or self._ignored > 0:
             return Plan()
-        opening = blocks[-1].first
-        seen = self._seen(
-            starts, ends[-1] - starts[-1 - in_flight] if ends and in_flight < len(starts) else 1
-        )
-        pause = episode.resume - opening.heard
-
-        def cost(rate: float) -> float:
-            """What one more episode would cost, in calls."""
-            return max(pause * rate, 4 * len(opening.starts))
-
-        crowd, rare = _crowd(opening, starts, ends, in_flight)
-        plan, sure = self._rate(starts, seen)
-        tried = opening.plan.ceiling(opening.calls)
-        pressed = crowd >= 0.7 * (tried - 1) and tried > 1
-        if len(blocks) == 1:
-            if rare:
-                plan = replace(plan, crowd=crowd, crowd_span=cost(seen) * min(4 * crowd, 2 / NARROW))
-        elif pressed and (tried > opening.plan.crowd or not plan.fitted):
-            return Plan(crowd=max(1, min(tried - 1, crowd)), crowd_span=cost(seen) * 2 / NARROW)
-        elif rare and not (plan.fitted and len(blocks) > 2):
-            return Plan(crowd=crowd, crowd_span=cost(seen) * 2 / NARROW)
-        elif pressed:
-            plan = replace(plan, crowd=tried, crowd_span=cost(seen) * 2 / NARROW)
-        rate = plan.window[0] / plan.window[1] if plan.window else plan.rate
-        if rate < 0.6 * self._proven and not sure:
+        block = blocks[-1]
+        latency = ends[-1] - starts[-1 - in_flight] if ends and in_flight < len(starts) else 1
+        seen = _seen(blocks, starts, latency)
+        plan, sure = _rate(blocks, starts, seen)
+        plan = _with_crowd(plan, blocks, seen, *_crowd(block.first, starts, ends, in_flight))
+        if plan.average < 0.6 * self._proven and not sure:
             # Either the limit has dropped, or the refusals come at any pace. So start again, each time later.
             self._ignored, self._patience = self._patience, min(2 * self._patience + 8, 128)
-            self._blocks, self._proven = [], 0
+            self._blocks, self._proven, self._since = [], 0, episode.heard
             return Plan()
-        return replace(plan, span=cost(rate) * plan.span)
+        return replace(plan, span=block.cost(plan.average) * plan.span)
 
-    def _seen(self, starts: list[float], latency: float) -> float:
-        """The rate at which calls were accepted just before the last block."""
-        opening = self._blocks[-1].first
-        begun = self._blocks[-2].last.resume if len(self._blocks) > 1 else -math.inf
-        recent = starts[bisect_left(starts, max(begun, min(opening.heard, starts[-1]) - 1)) :] or starts[-1:]
-        seconds = opening.heard - recent[0]
-        return min(opening.rate, len(recent) / max(seconds, min(latency, 1), 0.001))
 
-    def _rate(self, starts: list[float], seen: float) -> tuple[Plan, bool]:
-        """A plan whose `span` is in costs of an episode, and whether it fits too much to be chance."""
-        blocks = self._blocks
-        if len(blocks) == 1:
-            # The limit lies between the rate that was seen and the same calls spread over the pause.
-            episode = blocks[0].last
-            least = (len(starts) - bisect_left(starts, blocks[0].first.heard - 1)) / (
-                episode.resume - blocks[0].first.heard
-            )
-            return _experiment(max(seen / 8, min(seen / 2, math.sqrt(seen * least)))), True
-        for count in (FITTED, 3):
-            kept = blocks[-count:]
-            rates, window = _fit(
-                kept, starts, blocks[-count - 1].last.resume if kept != blocks else -math.inf
-            )
-            if rates or window or len(blocks) <= 3:
-                break
-        calls = _kept_up(kept, starts) * (kept[-1].first.heard - kept[0].first.heard)
-        sure = len(kept) == FITTED or (len(kept) > 2 and calls > 100 and bool(window))
-        opening = blocks[-1].first
-        if opening.plan.fitted and opening.calls < 0.2 * opening.plan.span and rates:
-            # The last fit failed early. One that would do the same again explains nothing.
-            rates = rates if rates[0] < 0.95 * opening.rate else None
-        if window:
-            size, period = window
-            # Too high a guess is soon put right, and too low a one is not. So a bucket is preferred only if
-            # it promises more, and one that never filled up in a pause can be fitted to anything.
-            least = max(1.25 * _kept_up(kept[-2:], starts), 1.15 * size / period if period >= 1 else 0)
-            if not rates or math.sqrt(rates[0] * rates[1]) < least:
-                if period < 1:
-                    return Plan(size / period, NARROW, 2 / NARROW, fitted=True), sure
-                if size >= 10 or len(kept) > 2:
-                    rate = max(seen, 1.05 * size / period)
-                    return Plan(rate, NARROW, 2 / NARROW, window, fitted=True), sure
-        if not rates:
-            return Plan(max(0.7 * seen, _kept_up(blocks, starts)), 0.35, 6), False
-        low, high = rates
-        if len(kept) == 2 and high < seen / 4:
-            # Two refusals close together may be chance, which is too little to cut so deep on.
-            return _experiment(seen / 3), True
-        spread = NARROW + math.log(high / low)
-        if len(kept) <= 3 and low < 1.25 * _kept_up(kept[-2:], starts):
-            spread += 0.3  # if that is the bucket, then a pause wastes nothing
-        return Plan(low * (high / low) ** 0.25, spread, 2 / spread, fitted=True), sure
+def _seen(blocks: list[Block], starts: list[float], latency: float) -> float:
+    """The rate at which calls were accepted just before the last block."""
+    opening = blocks[-1].first
+    begun = blocks[-2].last.resume if len(blocks) > 1 else -math.inf
+    recent = starts[bisect_left(starts, max(begun, min(opening.heard, starts[-1]) - 1)) :] or starts[-1:]
+    return min(opening.rate, len(recent) / max(opening.heard - recent[0], min(latency, 1), 0.001))
+
+
+def _rate(blocks: list[Block], starts: list[float], seen: float) -> tuple[Plan, bool]:
+    """A plan whose `span` is in costs of a block, and whether it is to be followed however slow it is."""
+    opening = blocks[-1].first
+    if len(blocks) == 1:
+        # The limit lies between the rate that was seen and the same calls spread over the pause.
+        least = (len(starts) - bisect_left(starts, opening.heard - 1)) / blocks[0].pause
+        return _experiment(max(seen / 8, min(seen / 2, math.sqrt(seen * least)))), True
+    for count in (FITTED, 3):
+        kept = blocks[-count:]
+        rates, window = _fit(kept, starts, blocks[-count - 1].last.resume if kept != blocks else -math.inf)
+        if rates or window or len(blocks) <= 3:
+            break
+    calls = len(starts) - bisect_right(starts, kept[0].first.heard)
+    sure = len(kept) == FITTED or (len(kept) > 2 and calls > 100 and bool(window))
+    if rates and opening.plan.fitted and opening.calls < 0.2 * opening.plan.span:
+        # The last fit failed early. One that would do the same again explains nothing.
+        rates = rates if rates[0] < 0.95 * opening.rate else None
+    # A bucket this slow never filled up in a pause, and such a one can be fitted to anything.
+    paused = kept[-2].pause / (opening.heard - kept[-2].first.heard)
+    trivial = _kept_up(kept[-2:], starts) * (1 + 0.3 * paused)
+    if window:
+        size, period = window
+        # Too high a guess is soon put right and too low a one is not, so a bucket has to promise more.
+        if not rates or math.sqrt(rates[0] * rates[1]) < max(trivial, 1.15 * size / max(period, 1)):
+            if period < 1:
+                return Plan(size / period, NARROW, HELD, fitted=True), sure
+            if size >= 10 or len(kept) > 2:
+                return Plan(max(seen, 1.05 * size / period), NARROW, HELD, window, fitted=True), sure
+    if not rates:
+        return Plan(max(0.7 * seen, _kept_up(blocks, starts)), 0.35, 6), False
+    low, high = rates
+    if len(kept) == 2 and high < seen / 4:
+        # Two refusals close together may be chance, which is too little to cut so deep on.
+        return _experiment(seen / 3), True
+    spread = NARROW + math.log(high / low) + (0.3 if len(kept) <= 3 and low < trivial else 0)
+    return Plan(math.sqrt(low * high), spread, HELD * NARROW / spread, fitted=True), sure
+
+
+def _with_crowd(plan: Plan, blocks: list[Block], seen: float, crowd: int, rare: bool) -> Plan:
+    """Put a ceiling on the calls in flight, beside the rate or in its place, if their number may be the cause."""
+    opening, cost = blocks[-1].first, blocks[-1].cost(seen)
+    if len(blocks) == 1:
+        return replace(plan, crowd=crowd, crowd_span=cost * min(4 * crowd, 25)) if rare else plan
+    tried = opening.plan.ceiling(opening.calls)
+    pressed = tried > 1 and crowd >= 0.7 * (tried - 1)
+    if pressed and (tried > opening.plan.crowd or not plan.fitted):
+        return Plan(crowd=min(tried - 1, crowd), crowd_span=cost * HELD)
+    if rare and not (plan.fitted and len(blocks) > 2):
+        return Plan(crowd=crowd, crowd_span=cost * HELD)
+    return replace(plan, crowd=tried, crowd_span=cost * HELD) if pressed else plan
 
 
 def _experiment(rate: float) -> Plan:

@@ -33,7 +33,7 @@ class Quota:
         # Replies overtake each other. Only a call that started after the lowest count came can raise it.
         if calls < self._left or started >= self._heard or not running:
             # Resets are rounded up to whole seconds, so the earliest that was told for a window is the truest.
-            same = running and calls < self._left and reset - self._reset < 1
+            same = running and calls < self._left and told.seconds % 1 == 0 and reset - self._reset < 1
             self._reset = min(self._reset, reset) if same else reset
             self._left, self._heard = calls, now
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 EVEN = 60
 """Calls are evenly spaced over a period up to this long. A longer one allows a burst."""
-MARGIN = 1.015
+MARGIN = 1.01
 """Calls do not reach the server as evenly as they leave."""
 LONGEST_WAY = 0.5
 """The most that a call is taken to be held up on its way to the server."""
@@ -48,6 +48,7 @@ class Stated:
         self._gap = 0.0
         self._due = -math.inf
         self._latency = self._spread = 0.0
+        self._ended = 0
 
     def add(self, calls: float, period: float) -> None:
         count, span = _whole(calls, period)
@@ -68,12 +69,15 @@ class Stated:
 
     def end(self, started: float, now: float) -> None:
         """A call that took unusually long may have arrived late: after a handshake, or a stall of ours."""
-        error = now - started - self._latency
-        late = min(error - 4 * self._spread, LONGEST_WAY)
-        self._latency += error / 32
-        self._spread += (abs(error) - self._spread) / 32
-        if late > 0.002:
-            for times in self._windows.values():
-                if at := bisect_right(times, started):
-                    del times[at - 1]
-                    insort(times, started + late)
+        late = now - started - self._latency
+        usual = 4 * self._spread + 0.002
+        self._ended += 1
+        if self._ended == 1:
+            self._latency = late
+        else:
+            self._latency += min(late, usual) / min(self._ended, 32)
+            self._spread += (min(abs(late), usual) - self._spread) / 16
+        for times in self._windows.values() if late > usual else ():
+            if at := bisect_right(times, started):
+                del times[at - 1]
+                insort(times, started + min(late, LONGEST_WAY))

@@ -29,8 +29,8 @@ class Width:
         self._needed = FIRST
         self._base = math.inf
         """The latency of the server at ease."""
-        self._before = math.inf
-        """The latency that led to the last cut, until the cut is judged."""
+        self._before: tuple[int, float] | None = None
+        """The limit at which a series of slow samples began, and the worst latency in it."""
         self._background = 0.0
         """The share of calls that fail however few are in flight."""
         self._settling = False
@@ -54,48 +54,53 @@ class Width:
             self.limit = max(FIRST, self.limit // 2)
 
     def _review(self) -> None:
-        latencies, used = self._latencies, self._cpu()
+        latencies, used, limit = self._latencies, self._cpu(), self.limit
         count = len(latencies) + self._failures
-        latencies.sort()
-        usual = latencies[: len(latencies) - len(latencies) // 8]
-        latency = sum(usual) / len(usual) if usual else self._base
-        own = 4 * self.limit * (used - self._used) / count
-        slow = latency > 2 * self._base + own + 0.01
+        latency, doubt = _typical(latencies) if latencies else (0, math.inf)
+        own = 4 * limit * (used - self._used) / count
+        slow = latency - doubt > 2 * self._base + own + 0.01
         share = self._failures / count
         failing = share > 0.3 + self._background
-        if (slow or failing) and count < SAMPLE and not self._settling:
+        if self._settling:
+            self._settling = False  # these calls started before the last verdict
+        elif (slow or failing) and count < SAMPLE:
             self._needed = SAMPLE - count
             return
-        if self._settling:
-            self._settling = False  # these calls started before the cut
         elif self._adapts:
+            self._base = min(self._base, latency + doubt)
             self._adapt(latency, share, slow=slow, failing=failing)
         latencies.clear()
         self._failures, self._used = 0, used
-        self._needed = max(self.limit, SAMPLE) if self._before < math.inf else self.limit
+        self._needed = max(limit, self.limit)
 
     def _adapt(self, latency: float, share: float, *, slow: bool, failing: bool) -> None:
-        before, self._before = self._before, math.inf
-        if slow and (latency > 0.85 * before or self.limit == 1):
+        limit = self.limit
+        first_limit, first_latency = self._before or (limit, latency)
+        if slow and (limit == 1 or (limit <= first_limit / 2 and latency > 0.8 * first_latency)):
             # Fewer calls are no quicker, so the load is not the cause.
             self._base, self.strained, slow = latency, False, False
-        if failing and self.limit == 1 and share < 0.7:
+        if failing and limit == 1 and share < 0.7:
             self._background, self.strained, failing = share, False, False
-        if slow or failing:
-            self.limit = max(1, int(self.limit * 0.7))
-            self._before = latency if slow else math.inf
+        # One slow sample may be a hiccup, or a stall of this machine.
+        unconfirmed = slow and not failing and not self._before
+        self._before = (first_limit, max(first_latency, latency)) if slow else None
+        self._calm += 1
+        if unconfirmed:
+            self._settling = True
+        elif slow or failing:
+            self.limit, self._calm = max(1, int(limit * 0.7)), 0
+            # A failed call is wasted, so the limit that caused it is tried ever less often.
             self._patience = min(16, 2 * self._patience + 1) if failing and share < 1 else 0
             self.strained = self._settling = True
-            self._calm = 0
-            return
-        self._base = min(self._base, latency) if self.limit <= 2 * FIRST else self._lower(latency)
-        self._calm += 1
-        if self._calm > self._patience:
-            self._calm = 0
-            self.limit = min(MOST, self.limit + 1 if self.strained else 2 * self.limit)
-        if self.limit == MOST:
-            self.strained, self._patience = False, 0
+        elif self._calm > self._patience:
+            self.limit, self._calm = min(MOST, limit + 1 if self.strained else 2 * limit), 0
+            if self.limit == MOST:
+                self.strained, self._patience = False, 0
 
-    def _lower(self, latency: float) -> float:
-        """One lucky sample does not set the standard."""
-        return min(self._base, (self._base + latency) / 2)
+
+def _typical(latencies: list[float]) -> tuple[float, float]:
+    """The mean without the slowest few, and about how far off it may be."""
+    latencies.sort()
+    count = len(latencies)
+    usual = latencies[: count - count // 8]
+    return sum(usual) / len(usual), (usual[-1] - usual[count // 8]) / math.sqrt(count)
