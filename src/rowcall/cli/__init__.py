@@ -1,5 +1,6 @@
 """The command line. Each command's module loads only when that command runs."""
 
+import gc
 import importlib
 import sys
 from typing import Any
@@ -16,6 +17,10 @@ COMMANDS = {
     "preview": ("flows", "Show a flow's table for a few rows. No output is written."),
     "detect": ("flows", "Find the records, fields and paging of an API with a few calls."),
     "check": ("flows", "Validate a flow and count its calls. Nothing is sent."),
+    "new": ("new", "Write a flow from a curl command or an OpenAPI file."),
+    "test": ("connections", "Try a connection, and say what is at fault if it fails."),
+    "login": ("connections", "Log an OAuth 2 connection in through a browser."),
+    "secret": ("secret", "Set, list and delete stored secrets."),
     "cache": ("cache", "Show or empty the answers that are kept between runs."),
     "schema": ("schema", "Print the JSON Schema of flow files, for editors."),
     "ui": ("ui", "Build, preview and run flows in a browser."),
@@ -64,4 +69,9 @@ def commands() -> None:
 
 
 def main() -> None:
-    commands(sys.argv[1:], prog_name="rowcall")
+    # Loading makes many objects and no garbage, and ending the process frees them all the same.
+    gc.set_threshold(200_000)
+    try:
+        commands(sys.argv[1:], prog_name="rowcall")
+    finally:
+        gc.freeze()

@@ -51,11 +51,17 @@ def run(flow: str, **given: Any) -> None:
     "-n", "rows", type=click.IntRange(1), default=10, show_default=True, help="How many rows to try."
 )
 @_step
+@click.option("--curl", is_flag=True, help="Print the requests as curl commands, masked, and send nothing.")
 @_yes
 @flow_flags
 def preview(flow: str, rows: int, step: str | None, **given: Any) -> None:
     """Run a flow on its first rows and show the table. No output is written."""
     job = _job(flow, given)
+    if given["curl"]:
+        from rowcall.engine.rehearsal import curl_commands
+
+        click.echo(harmless("\n\n".join(curl_commands(job, options_of(given), rows, step))))
+        return
     with open_run(job, replace(_trial_options(given), sample=rows, until=step)) as active:
         active.compute()
         table = active.table(step)

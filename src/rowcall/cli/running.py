@@ -21,6 +21,7 @@ from rowcall.flow.base import seconds
 from rowcall.flow.load import Job
 from rowcall.flow.tables import Output
 from rowcall.reply.message import Reply
+from rowcall.request.showing import shown_body, shown_header, shown_url
 from rowcall.tables.table import head
 from rowcall.values.json import dumps
 
@@ -87,15 +88,14 @@ def options_of(given: dict[str, Any]) -> Options:
 
 def log(exchange: Exchange) -> None:
     request, outcome = exchange.request, exchange.outcome
-    lines = [f"> {request.method} {request.url}", *(f"> {name}: {value}" for name, value in request.headers)]
-    if isinstance(request.body, bytes):
-        lines.append("> " + exchange.mask(request.body[:100_000].decode(errors="replace"))[:2000])
+    lines = [f"> {request.method} {shown_url(request.url, exchange.mask)}"]
+    lines += [f"> {name}: {shown_header(name, value, exchange.mask)}" for name, value in request.headers]
+    if request.body is not None:
+        lines.append("> " + shown_body(request, exchange.mask)[:2000])
     took = "stored" if exchange.seconds is None else f"{exchange.seconds * 1000:.0f} ms"
     if isinstance(outcome, Reply):
         lines.append(f"< {outcome.status} ({took}, {len(outcome.body):,} bytes)")
-        lines += [
-            f"< {name}: {'***' if name == 'set-cookie' else value}" for name, value in outcome.headers()
-        ]
+        lines += [f"< {name}: {shown_header(name, text, exchange.mask)}" for name, text in outcome.headers()]
         with outcome.open() as body:
             lines.append("< " + exchange.mask(body.read(100_000).decode(errors="replace"))[:2000])
     else:

@@ -15,10 +15,11 @@ _SPELLINGS = {
     "method": ["-X", "--method", "--request"],
     "headers": ["-H", "--header"],
     "cookies": ["-b", "--cookie"],
+    "multipart": ["-F", "--multipart"],
     "user_agent": ["-A", "--user-agent"],
 }
 _REPEATED = {"headers": "'NAME: VALUE'", "query": "NAME=VALUE", "cookies": "NAME=VALUE", "form": "NAME=VALUE"}
-_REPEATED |= {"columns": "A,B,NAME=PATH", "rate": "N/PERIOD", "multipart": "NAME=VALUE"}
+_REPEATED |= {"columns": "A,B,NAME=PATH", "rate": "N/PERIOD", "multipart": "NAME=VALUE|NAME=@FILE"}
 _FIRST = [
     "rows",
     "columns",
@@ -88,9 +89,10 @@ def _value(name: str, value: Any) -> Any:
         lines = (
             tuple(part.strip() for each in value for part in each.split(";")) if name == "cookies" else value
         )
-        fields: dict[str, list[str]] = {}
+        fields: dict[str, list[Any]] = {}
         for key, text in pairs(lines, f"--{name.removesuffix('s')}"):
-            fields.setdefault(key, []).append(text)
+            is_file = name == "multipart" and text.startswith("@")
+            fields.setdefault(key, []).append({"file": text[1:]} if is_file else text)
         return {key: texts if len(texts) > 1 else texts[0] for key, texts in fields.items()}
     if isinstance(value, bool) or name == "json_" or _is_text(Call.model_fields[name].annotation):
         return value

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from rowcall.http.client import Client
 
 
-def side_builder(client: "Client", call: Sending) -> tuple[Builder, bool]:
+def side_builder(client: "Client", call: Sending, *, whole_query: bool = False) -> tuple[Builder, bool]:
     """For a call of the client's connection that belongs to no row, and whether it goes to the same origin."""
     spec, constants = client.spec, client.session.constants
 
@@ -42,7 +42,9 @@ def side_builder(client: "Client", call: Sending) -> tuple[Builder, bool]:
             name: each for name, each in spec.headers.items() if not name.lower().startswith("content-")
         },
         "query": {
-            name: each for name, each in spec.query.items() if name in client.standing or is_credential(name)
+            name: each
+            for name, each in spec.query.items()
+            if whole_query or name in client.standing or is_credential(name)
         },
         "cookies": spec.cookies,
     }

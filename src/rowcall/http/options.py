@@ -31,6 +31,20 @@ def uses_proxy(options: dict[int, Any], url: str) -> bool:
     return bool(getproxies_environment().keys() & {scheme, "all"}) and not proxy_bypass(host)
 
 
+def curl_flags(spec: Connection, folder: Path, constants: Constants, *, trusted: bool) -> list[str]:
+    """The same settings for the curl command. They have yet to be masked."""
+    options = curl_options(spec, None, folder, constants)
+    flags = ["--compressed", *([] if spec.tls.verify else ["--insecure"])]
+    files = [("--cert", pycurl.SSLCERT), ("--key", pycurl.SSLKEY)] if trusted else []
+    for flag, option in [
+        *([("--cacert", pycurl.CAINFO)] if spec.tls.ca else []),
+        *files,
+        ("--proxy", pycurl.PROXY),
+    ]:
+        flags += [flag, os.fsdecode(options[option])] if option in options else []
+    return flags
+
+
 def curl_options(spec: Connection, home: str | None, folder: Path, constants: Constants) -> dict[int, Any]:
     expand = constants.expand
     options: dict[int, Any] = {}

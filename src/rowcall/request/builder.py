@@ -43,7 +43,7 @@ class Builder:
         jsonata: Jsonata | None = None,
     ) -> None:
         self._secrets = scope.constants.secrets
-        self.has_credentials = _note_credentials(spec, connection, scope)
+        self.has_credentials = note_credentials(spec, connection, scope)
         self.method = spec.verb
         self._address = compile_address(connection.base_url, spec.url, scope)
         self.home = self._address.home
@@ -141,7 +141,7 @@ def _cookie(write: Callable[[Row], str]) -> Callable[[Row], str]:
     return quoted
 
 
-def _note_credentials(spec: Sending, connection: Connection, scope: Scope) -> bool:
+def note_credentials(spec: Sending, connection: Connection, scope: Scope) -> bool:
     """Make the run's secrets know each credential of this step. True if it has any."""
     constants = scope.constants
     found = []
