@@ -61,6 +61,10 @@ def shows(page, *names):
     expect(page.locator(".preview[aria-busy=false] th")).to_have_text(list(names))
 
 
+def problem(page):
+    return page.locator(".notice.bad:visible")
+
+
 def column(page, number):
     return page.locator(f".preview td:nth-child({number})")
 

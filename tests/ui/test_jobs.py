@@ -1,6 +1,5 @@
 """Whole jobs, by clicks alone, in a real browser."""
 
-import re
 from pathlib import Path
 
 from playwright.sync_api import expect
@@ -33,15 +32,17 @@ def test_the_words_job(page, serve):
     click(page, "Create flow")
     expect(page.get_by_text("credentials were not provided").first).to_be_visible()
 
-    click(page, "Add a key or login")
+    click(page, "Set up the login")
     expect(box(page, "Base URL")).to_have_value(api.url)
     enter(page, "Header 1 name", "Authorization")
     enter(page, "Header 1 value", f"Token {TOKEN}")
     expect(box(page, "Header 1 value")).to_have_value("Token ${secret:words_authorization}")
-    # TEST
+    enter(page, "Test URL", "api/v4/dictionary/yak")
+    click(page, "Test connection")
+    expect(page.get_by_text("The connection works")).to_be_visible()
 
-    click(page, "Build")
-    expect(page.get_by_text(re.compile("1 row failed.*kkkkk.*404"))).to_be_visible()
+    click(page, "Back to the flow")
+    expect(page.get_by_text("1 row failed in dictionary (kkkkk)")).to_be_visible()
     click(page, "Keep failed rows")
     expect(page.get_by_text("Failed rows are kept")).to_be_visible()
     calls = len(api.seen)
@@ -54,7 +55,7 @@ def test_the_words_job(page, serve):
     expect(column(page, 4)).to_have_text(["200"] * 5 + ["404"])
     assert len(api.seen) == calls
     click(page, "Request")
-    expect(page.locator(".message")).to_contain_text("Authorization: Token ***")
+    expect(page.locator(".inspector .message")).to_contain_text("Authorization: Token ***")
 
     click(page, "Output: words_result.csv")
     expect(page.get_by_role("heading", name="Output")).to_be_visible()

@@ -141,6 +141,8 @@ def put(data: Data, keys: Keys, value: Any) -> None:
     """None removes the key, and a mapping that this leaves empty."""
     above, key = keys[:-1], keys[-1]
     parent = section(data, above)
+    if isinstance(parent, list) and int(key) >= len(parent):
+        raise UsageError("that box has been removed")
     if value is not None:
         parent[key] = value
     elif isinstance(parent, dict):

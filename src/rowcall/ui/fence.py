@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping
 from datetime import date
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from rowcall.auth.store import get_secret
 from rowcall.engine.places import Places
-from rowcall.errors import RowError, SettingError, UsageError
+from rowcall.errors import SettingError, UsageError
 from rowcall.flow.base import Model
 from rowcall.flow.connection import Tls
-from rowcall.flow.load import Job, Keys
+from rowcall.flow.load import Job, Keys, home
 from rowcall.flow.model import Generated
 from rowcall.flow.steps import Call
 from rowcall.flow.tables import Output, Source
@@ -19,6 +20,7 @@ from rowcall.request.placeholders import Constants, Scope
 from rowcall.request.secrets import Secrets
 from rowcall.tables.places import LocalFile
 from rowcall.ui.folder import inside
+from rowcall.values.json import text
 
 _ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _NAMES_A_FILE = re.compile(r"(file|path|dir|credentials|service_account|cert|key|crl|ca)\Z", re.IGNORECASE)
@@ -44,11 +46,19 @@ def fenced(job: Job) -> Job:
     return job
 
 
+def fenced_connection(job: Job, name: str) -> Job:
+    fence = _Fence(job)
+    with job.origin.at("connections", name):
+        fence.settings(fence.places.connection(name))
+    return job
+
+
 class _Fence:
     def __init__(self, job: Job) -> None:
         self._folder = job.folder
         self._constants = Constants(job.params, get_secret, Secrets())
         self._constants.columns = dict.fromkeys(("start", "end"), date.today())
+        self._undated = Constants(job.params, get_secret, self._constants.secrets)
         self.places = Places(job, self._constants)
 
     def _file(self, name: str, base: Path | None = None) -> None:
@@ -93,21 +103,28 @@ class _Fence:
                     self._file(each, Path.cwd())
 
     def settings(self, model: Model) -> None:
-        for template in _templates(model):
-            scope = Scope(self._constants)
-            write = scope.text(template)
-            try:
-                name = write(["x"] * len(scope.columns))
-            except (
-                RowError
-            ):  # A filter that takes no such text. Filters can spell folders, so it is not known.
-                name = write([date.today() if "date" in template else 1] * len(scope.columns))
-            if not _ADDRESS.match(name):
-                self._file(name)
+        # `${start}` is the run's first day, or else a column like any other.
+        for template, constants in product(_templates(model), (self._constants, self._undated)):
+            name = ""
+            for piece in Scope(constants).bind(template):
+                if not isinstance(piece, str) and not piece.fixed:
+                    if name and not _ADDRESS.match(name):
+                        self._steered(Path(f"{name}x").parent)
+                    break
+                name += piece if isinstance(piece, str) else text(piece.get(()))
+            else:
+                if not _ADDRESS.match(name):
+                    self._file(name)
+
+    def _steered(self, base: Path) -> None:
+        """Cells choose among the files in this folder. The engine keeps them from leaving it."""
+        self._file(str(base))
+        if (own := home().resolve()).is_relative_to(inside(base, self._folder)):
+            self._file(str(own))
 
 
 def _templates(value: Any) -> Iterator[str]:
-    """The settings that name a file. The engine keeps a cell in one from leaving the folder before it."""
+    """The settings that name a file."""
     if isinstance(value, Model):
         for name, each in value:
             if isinstance(each, str) and (name in ("save_to", "file") or isinstance(value, Tls)):

@@ -72,7 +72,8 @@ class Graph:
         return ("output", len(self.outputs) - 1)
 
     def remove(self, keys: Keys) -> None:
-        box = self.find(keys)
+        if (box := self.find(keys)) is self.input:
+            return
         for child in box.children:
             child.parent = box.parent
         (self.outputs if box.kind == "output" else self.steps).remove(box)

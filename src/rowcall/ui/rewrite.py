@@ -81,7 +81,7 @@ def _block(text: str, node: Any, old: Any, new: Any) -> str:
     if mapping:
         own = [entry.key for entry in entries]
         keys: list[Any] = [key for key in new if key in own or key not in old or old[key] != new[key]]
-        if "<<" in own:
+        if merges := "<<" in own and "<<" not in old:
             keys.insert(own.index("<<"), "<<")
         matcher = SequenceMatcher(None, own, keys, autojunk=False)
     else:
@@ -96,7 +96,7 @@ def _block(text: str, node: Any, old: Any, new: Any) -> str:
             if key is None:
                 continue
             same_key = entry and (entry.key == key or not mapping)
-            if entry and same_key and (key == "<<" or repr(old[entry.key]) == repr(new[key])):
+            if entry and same_key and ((key == "<<" and merges) or repr(old[entry.key]) == repr(new[key])):
                 written = text[entry.start : entry.end]
             elif entry and same_key and _same_block(entry.node, old[entry.key], new[key]):
                 written = text[entry.start : _entries(text, entry.node)[0].start]

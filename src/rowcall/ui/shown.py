@@ -10,6 +10,7 @@ from rowcall.engine.options import Exchange
 from rowcall.errors import RowError
 from rowcall.reply.body import body_of, formats_of
 from rowcall.reply.message import Reply
+from rowcall.request.showing import shown_body, shown_header, shown_url
 from rowcall.tables.table import Table, head
 from rowcall.values.json import loads, text
 from rowcall.values.loose import cells
@@ -67,17 +68,11 @@ class Traffic:
         request, outcome, mask = exchange.request, exchange.outcome, exchange.mask
 
         def message(line: str, headers: Any, body: str) -> Message:
-            hidden = [
-                (mask(name), "***" if name.lower() == "set-cookie" else mask(value))
-                for name, value in headers
-            ]
-            return Message(mask(line), hidden, clipped(mask(body), BODY))
+            shown = [(mask(name), shown_header(name, value, mask)) for name, value in headers]
+            return Message(mask(line), shown, clipped(mask(body), BODY))
 
-        if isinstance(request.body, bytes | None):
-            body = (request.body or b"")[: 4 * BODY + 10_000].decode(errors="replace")
-        else:
-            body = f"({request.body.size:,} bytes, read while they are sent)"
-        sent = message(f"{request.method} {request.url}", request.headers, body)
+        line = f"{request.method} {shown_url(request.url, mask)}"
+        sent = message(line, request.headers, shown_body(request, mask))
         if not isinstance(outcome, Reply):
             return cls(sent, message(str(outcome), [], ""), None, None, mask)
         with outcome.open() as stream:

@@ -17,8 +17,8 @@ from rowcall.errors import RowcallError, RunStopped
 from rowcall.flow.connection import Retry
 from rowcall.flow.load import Job, Origin, build
 from rowcall.flow.steps import Call
-from rowcall.ui.draft import Data
-from rowcall.ui.fence import fenced
+from rowcall.ui.draft import Data, section
+from rowcall.ui.fence import fenced, fenced_connection
 from rowcall.ui.graph import Box, Graph
 from rowcall.ui.shown import Sheet, Traffic
 
@@ -90,6 +90,17 @@ class Trials:
             trial = replace(trial, data=data, origin=Origin(), box=Graph(data).steps[0])
         return self._attempt(trial, lambda job, options: detect(job, options, trial.box.name))
 
+    def connection(self, data: Data, origin: Origin, name: str) -> Job:
+        """A job that has just this connection, so that the rest of the flow may be unfinished."""
+        own = {key: each for key, each in section(data, ("connections",)).items() if key == name}
+        steps = [
+            {"connection": name, "url": box.data.get("url") or ""}
+            for box in Graph(data).steps
+            if box.data.get("connection") == name
+        ]
+        flow = {"params": data.get("params"), "connections": own, "steps": steps or [{"where": "true"}]}
+        return fenced_connection(build(flow, origin=origin, path=self._path), name)
+
     def settle(self) -> None:
         """Before a run: wait for a preview that holds the flow's state."""
         with self._turn:
@@ -145,7 +156,7 @@ def _patient(step: Any) -> Any:
         return step
     changes: dict[str, Any] = {"on_error": "skip"} if step.on_error == "fail" else {}
     return step.model_copy(
-        update=changes | ({} if "retry" in step.model_fields_set else {"retry": Retry(times=1)})
+        update=changes | ({} if "retry" in step.model_fields_set else {"retry": Retry(wait=0.05)})
     )
 
 

@@ -1,5 +1,6 @@
 """The process of one run: `python -m rowcall.ui.worker FOLDER`."""
 
+import os
 import sys
 from contextlib import suppress
 from dataclasses import replace
@@ -77,7 +78,7 @@ def work(record: Record) -> None:
         status.state = "finished"
     watcher.note(report, last=True)
     if job and (report.calls or report.status != "stopped"):
-        status.summary = [line.replace(f"{record.folder}{Path('/').anchor}", "") for line in summary(report)]
+        status.summary = [line.replace(f"{record.folder}{os.sep}", "") for line in summary(report)]
         written = [*report.outputs, *filter(None, [report.rejected])] if report.status != "stopped" else []
         status.files = [_file(job, record, each.name, each.rows) for each in written]
     record.store("result", status)

@@ -30,6 +30,7 @@ from rowcall.ui.views.kit import (
     text_box,
     tick,
     toast,
+    wrapping_box,
 )
 from rowcall.ui.views.session import Session
 from rowcall.ui.views.words import label_of
@@ -49,11 +50,10 @@ def draw(session: Session, box: Box) -> None:
             method = text(box.data.get("method")).upper() or ("POST" if body else "GET")
             choice("Method", methods, method, partial(form.put, "method"), **form.marks("method"))
             hint = "path/${column}" if box.data.get("connection") else "https://api.example/items/${id}"
-            url = text_box(
+            url = wrapping_box(
                 "URL",
                 text(box.data.get("url")),
                 lambda new: form.put("url", new.strip()),
-                "code",
                 placeholder=hint,
                 **form.marks("url"),
             )
@@ -250,7 +250,8 @@ async def _detect(session: Session) -> None:
     ]:
         with dialog("Detect fields") as asking:
             prose(
-                "A few calls find the records, their fields and the paging. They use the first rows, unless you give sample values."
+                "A few calls find the records, their fields and the paging. "
+                "They use the first rows, unless you give sample values."
             )
             for name in used:
                 with labelled(f"Sample {name}"):

@@ -9,7 +9,8 @@ from rowcall.flow.connection import Connection
 from rowcall.flow.load import Keys, shared
 from rowcall.importers.references import slug
 from rowcall.ui.draft import Data, put, renamed, section, unused
-from rowcall.ui.graph import Graph
+from rowcall.ui.graph import Box, Graph
+from rowcall.ui.views.checks import Checks
 from rowcall.ui.views.forms import Form
 from rowcall.ui.views.kit import (
     ask,
@@ -68,17 +69,25 @@ def _show(session: Session, name: str) -> None:
     session.go("connections")
 
 
+def open_for(session: Session, step: Box) -> None:
+    """Show the step's connection, which is made if it has none."""
+    if name := text(step.data.get("connection")):
+        _show(session, name)
+    else:
+        _add(session, step.keys)
+
+
 def picker(session: Session, form: Form) -> None:
     """The connection of a call step."""
     own, name = section(session.draft.data, OWN), text(form.data.get("connection"))
     names = {"": "None"} | {each: f"{each} (shared)" for each in _shared()} | {each: each for each in own}
-    with labelled("Connection", None, "connection"), div("request"):
+    with labelled("Connection", None, "connection"), div("line"):
         choice(
             "Connection",
             names,
             name,
             lambda new: form.put("connection", new or None),
-            **form.marks("connection") | {"style": "flex: 1"},
+            **form.marks("connection"),
         )
         if name:
             button("Edit", partial(_show, session, name), "small quiet", aria_label="Edit the connection")
@@ -89,9 +98,7 @@ def picker(session: Session, form: Form) -> None:
 class Connections:
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._outcome: tuple[str, str, str] | None = None
-        """What was tested, the kind of notice, and its text."""
-        self._link: str | None = None
+        self._checks = Checks(session)
         session.pane("connections", self._list, "side", "nav", aria_label="Connections and secrets")
         session.pane("connections", self._detail, "contents")
 
@@ -195,7 +202,7 @@ class Connections:
                         f"`{name}` is shared by all your flows. Change it in `connections.yaml` in your rowcall folder."
                     )
         with div("run scroll"):
-            self._testing(name)
+            self._checks.draw(name)
 
     def _form(self, name: str) -> None:
         form = Form(self._session, Connection, (*OWN, name))
@@ -207,13 +214,12 @@ class Connections:
         form.nested("auth")
         form.field(
             "headers",
-            label="Header",
             help="A key or token that you type is stored as a secret, and not in the flow.",
         )
         with div("folds"):
             form.group("Query and cookies", "query", "cookies")
             form.group("Pace and retries", "rate", "concurrency", "delay", "timeout", "retry")
-            form.drawn.add("test")
+            form.show("test")
             form.group("More settings")
 
     def _users(self, data: Data, name: str, new: str | None) -> None:
@@ -238,6 +244,3 @@ class Connections:
             self._users(data, name, None)
 
         self._session.edit(change)
-
-    def _testing(self, name: str) -> None:
-        pass

@@ -34,7 +34,7 @@ class Editor:
         ui.context.client.layout.on("keydown", handler(self._save), js_handler=_SAVE_KEY)
         with frame.bar():
             session.pane("", self._bar, "contents")
-        self._screens = {name: tag("main", f"screen {name}") for name in (*TABS, "broken")}
+        self._screens = {name: div(f"screen {name}") for name in (*TABS, "broken")}
         with self._screens["build"]:
             session.pane("build", partial(diagram.draw, session), "diagram", "nav", aria_label="Flow")
             with div("work"):

@@ -66,11 +66,9 @@ def _models(kinds: list[Any]) -> list[Model]:
 
 def choices_of(info: FieldInfo) -> list[str]:
     kinds = _kinds(info.annotation)
-    return (
-        [each for kind in kinds for each in get_args(kind)]
-        if set(map(get_origin, kinds)) == {Literal}
-        else []
-    )
+    if any(get_origin(kind) is not Literal for kind in kinds):
+        return []
+    return [each for kind in kinds for each in get_args(kind)]
 
 
 def _typed(value: str) -> Any:
@@ -145,7 +143,7 @@ class Form:
         kinds = _kinds(info.annotation)
         label = label or label_of(key)
         help = HELP.get(key, info.description) if help is None else help
-        origins = set(map(get_origin, kinds))
+        origins: set[Any] = {get_origin(kind) for kind in kinds}
         inner = [
             each for kind in kinds if get_origin(kind) in (list, dict) for each in _kinds(get_args(kind)[-1])
         ]
@@ -263,7 +261,7 @@ class Form:
         with div("pairs"):
             for at, (name, value) in enumerate([*pairs.items(), ("", None)]):
                 with div("pair", key=repr((keys, at))):
-                    what = f"{label} {at + 1}"
+                    what = f"{label.removesuffix('s')} {at + 1}"
                     text_box(
                         f"{what} name",
                         name,

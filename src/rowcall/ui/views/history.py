@@ -138,6 +138,8 @@ class History:
                 elif file.path:
                     tag("span", "help", "Changed since this run")
         report = status.report
+        if status.extents and not status.files:  # Rows are only counted out once they are in order.
+            report = report | {"rows": status.extents[-1][1]}
         with div("card figures"):
             for key in ("rows", "calls", "retries", "failures"):
                 with div("figure wrong" if key == "failures" and report.get(key) else "figure"):
@@ -233,7 +235,7 @@ def _chart(history: list[tuple[float, int, int]]) -> dict[str, Any]:
         "xAxis": axis
         | {
             "max": "dataMax",
-            "axisLabel": {"color": _GREY, "formatter": "{value} s"},
+            "axisLabel": {"color": _GREY, "formatter": "{value} s", "showMaxLabel": False},
             "splitLine": {"show": False},
         },
         "yAxis": axis

@@ -70,7 +70,7 @@ class Home:
         self._problem: str | None = None
         with frame.bar():
             tag("span", "help", str(Path.cwd()), title="The working folder")
-        with tag("main", "home scroll"):
+        with div("home scroll"):
             with tag("section", "card stack"):
                 with div():
                     tag("h1", "", "New flow")
@@ -126,11 +126,8 @@ class Home:
 
     async def _choose(self, name: str) -> None:
         def columns() -> list[str]:
-            return next(
-                read_source(
-                    Source(path=str(folder.inside(name).relative_to(Path.cwd()))), Path.cwd(), limit=1
-                )
-            ).columns
+            folder.inside(name)
+            return next(read_source(Source(path=name), Path.cwd(), limit=1)).columns
 
         self._source, self._columns, self._problem = name, [], None
         try:

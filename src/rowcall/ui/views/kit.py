@@ -13,6 +13,7 @@ from nicegui.events import GenericEventArguments
 
 from rowcall.errors import RowcallError
 from rowcall.tables.places import cause_of
+from rowcall.ui.shown import Message
 
 Action = Callable[..., Any]
 LINGER = 10
@@ -44,9 +45,8 @@ def prose(text: str, classes: str = "") -> None:
 
 def sentence(text: str) -> str:
     plain = text.partition(" ")[0].isalpha()
-    return (text[:1].upper() + text[1:] if plain else text) + (
-        "." if text[-1:].isalnum() or text[-1:] == "`" else ""
-    )
+    closed = "\n" in text or not (text[-1:].isalnum() or text[-1:] == "`")
+    return (text[:1].upper() + text[1:] if plain else text) + ("" if closed else ".")
 
 
 def toast(text: str, *, bad: bool = False) -> None:
@@ -63,7 +63,7 @@ def handler(action: Action, arguments: Callable[[Any], Sequence[Any]] = lambda e
     async def handle(event: Any) -> None:
         with client:
             try:
-                if inspect.isawaitable(result := action(*arguments(event))):
+                if inspect.iscoroutine(result := action(*arguments(event))):
                     await result
             except RowcallError as error:
                 toast(str(error), bad=True)
@@ -119,6 +119,13 @@ def text_box(
     return _control(
         "textarea" if lines else "input", classes, "value", value, change, rows=lines or None, **attributes
     )
+
+
+def wrapping_box(label: str, value: str, change: Action, **attributes: Any) -> ui.element:
+    """For one long line, all of which is to be seen."""
+    done = "(event) => event.target.dispatchEvent(new Event('change'))"
+    box = text_box(label, value, change, "code wrapping", lines=1, **attributes)
+    return box.on("keydown.enter.prevent", js_handler=done)
 
 
 def choice(label: str, options: Mapping[str, str], value: str, change: Action, **attributes: Any) -> None:
@@ -220,6 +227,17 @@ def table(label: str, heads: Sequence[tuple[str, str]], rows: Iterable[Sequence[
     body = "".join(f"<tr>{''.join(map(cell, row, kinds))}</tr>" for row in rows)
     markup = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
     div("sheet", innerHTML=markup, key="sheet", role="region", aria_label=label, tabindex="0")
+
+
+def message(shown: Message) -> None:
+    with div("message"):
+        tag("strong", "", shown.line)
+        for name, value in shown.headers[:100]:
+            with div():
+                tag("span", "muted", f"{name}: ")
+                tag("span", "", value)
+        if shown.body:
+            tag("pre", "", shown.body)
 
 
 class Pane:

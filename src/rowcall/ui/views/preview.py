@@ -5,9 +5,23 @@ from functools import partial
 from rowcall.engine.summary import count
 from rowcall.ui.draft import put
 from rowcall.ui.graph import Box
-from rowcall.ui.shown import Message, Traffic
+from rowcall.ui.shown import Traffic
 from rowcall.ui.trials import SAMPLE, Unconfirmed
-from rowcall.ui.views.kit import blank, button, choice, div, icon_button, notice, prose, say, table, tabs, tag
+from rowcall.ui.views import connections
+from rowcall.ui.views.kit import (
+    blank,
+    button,
+    choice,
+    div,
+    icon_button,
+    message,
+    notice,
+    prose,
+    say,
+    table,
+    tabs,
+    tag,
+)
 from rowcall.ui.views.session import Session
 from rowcall.ui.views.tree import Tree
 
@@ -86,11 +100,11 @@ def _notices(session: Session, box: Box) -> None:
             ):
                 button(
                     "It only reads",
-                    lambda: session.edit(lambda data: put(data, (*box.keys, "idempotent"), True)),
+                    partial(_put, session, box, "idempotent", True),
                     "small quiet",
                 )
     elif preview.problem:
-        say("bad", str(preview.problem))
+        say("bad", session.plainly(preview.problem))
     for step in box.lineage():
         failures = [each for each in preview.failures if each.step == step.name]
         policy = step.data.get("on_error") or "fail"
@@ -101,17 +115,14 @@ def _notices(session: Session, box: Box) -> None:
             )
             values = ", ".join(first.values.values())
             what = f"{count(len(failures), 'row')} failed in {step.name}" + (
-                f", first {values}" if values else ""
+                f" ({values}{', and others' * (len(failures) > 1)})" if values else ""
             )
-            with notice(
-                "warn" if policy == "fail" else "info", f"{what}: {first.message.rstrip('.')}. {fate}"
-            ):
-                if policy == "fail" and first.status not in (None, 401, 403):
-                    keep = lambda step=step: session.edit(
-                        lambda data: put(data, (*step.keys, "on_error"), "keep")
-                    )
-                    with div("chips"):
-                        button("Keep failed rows", keep, "small")
+            kind = "warn" if policy == "fail" else "info"
+            with notice(kind, f"{what}. {fate}\n{first.message}"), div("chips"):
+                if first.status in (401, 403):
+                    button("Set up the login", partial(connections.open_for, session, step), "small")
+                elif policy == "fail" and first.status:
+                    button("Keep failed rows", partial(_put, session, step, "on_error", "keep"), "small")
     for note in preview.notes:
         say("warn", note)
 
@@ -149,7 +160,7 @@ class Inspector:
             ):
                 return
         calls = {repr(each.request): each for each in sorted(traffic, key=lambda each: each.request.line)}
-        best = max(calls, key=lambda key: (200 <= (calls[key].status or 0) < 300, len(calls[key].reply.body)))
+        best = max(calls, key=lambda key: (_good(calls[key]), len(calls[key].reply.body)))
         chosen = self._chosen if self._chosen in calls else best
         with div("pad"):
             names = {
@@ -164,23 +175,20 @@ class Inspector:
             )
         with div("scroll", tabindex="0" if self._view != "tree" else None):
             each = calls[chosen]
-            if self._view == "tree" and isinstance(each.document, dict | list):
+            if self._view == "tree" and isinstance(each.document, dict | list) and _good(each):
                 self._tree.draw(each)
             else:
                 message(each.request if self._view == "request" else each.reply)
 
 
+def _good(traffic: Traffic) -> bool:
+    return 200 <= (traffic.status or 0) < 300
+
+
+def _put(session: Session, box: Box, key: str, value: object) -> None:
+    session.edit(lambda data: put(data, (*box.keys, key), value))
+
+
 def _short(traffic: Traffic) -> str:
     path = "/" + traffic.request.line.partition("://")[2].partition("/")[2]
     return path if len(path) < 36 else "…" + path[-35:]
-
-
-def message(shown: Message) -> None:
-    with div("message"):
-        tag("strong", "", shown.line)
-        for name, value in shown.headers[:100]:
-            with div():
-                tag("span", "muted", f"{name}: ")
-                tag("span", "", value)
-        if shown.body:
-            tag("pre", "", shown.body)

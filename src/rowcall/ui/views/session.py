@@ -1,6 +1,7 @@
 """One tab's view of one flow: what is selected, what its preview shows, and the way to change it."""
 
 import asyncio
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -69,6 +70,10 @@ class Session:
     def blames(self, keys: Keys) -> bool:
         problem = self.preview.problem
         return isinstance(problem, Mistake) and problem.keys[: len(keys)] == keys
+
+    def plainly(self, error: RowcallError) -> str:
+        """Beside a form, the line in the file is of no help."""
+        return re.sub(rf"\A{re.escape(self.draft.name)}(, line \d+)?: ", "", str(error))
 
     def edit(self, change: Callable[[Data], Keys | None]) -> None:
         """`change` may give the box to select. A credential that it brings in is stored as a secret."""

@@ -28,7 +28,11 @@ class Source:
         elif not self._editor:
             with self._holder:
                 self._editor = ui.codemirror(
-                    session.draft.text, language="YAML", indent="  ", on_change=self._typed
+                    session.draft.text,
+                    language="YAML",
+                    theme="githubLight",
+                    indent="  ",
+                    on_change=self._typed,
                 )
         elif self._editor.value != session.draft.text:
             self._typing = False
@@ -51,7 +55,11 @@ class Source:
             editor.decorations = [{"kind": "line", "line": line, "class": "wrong-line"}] if line else []
             with notice("bad", str(error).removeprefix(f"{draft.name}, ")):
                 if line:
-                    button(f"Show line {line}", lambda: editor.reveal_line(line), "small")
+                    button(
+                        f"Show line {line}",
+                        lambda: editor.reveal_line(min(line, editor.value.count("\n") + 1)),
+                        "small",
+                    )
         else:
             editor.decorations = []
             say("good", "The flow is well formed")

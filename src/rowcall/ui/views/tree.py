@@ -63,7 +63,7 @@ class Tree:
             nested = any(isinstance(step, int) for step in steps)
             action = partial(self._pick if nested else self._make_rows, steps)
             on = chosen or (nested and self._within(steps) in self._columns)
-            with clickable("node list", action, aria_pressed=str(on).lower(), aria_label=f"List {path}"):
+            with clickable("node", action, aria_pressed=str(on).lower(), aria_label=f"List {path}"):
                 icon("data_array")
                 tag("span", "key", name)
                 tag("span", "value", count(len(value), "item"))
@@ -82,7 +82,7 @@ class Tree:
             on = within is not None and within in self._columns
             reason = None if within is not None else "This field is outside the rows"
             with clickable(
-                "node field",
+                "node",
                 partial(self._pick, steps),
                 aria_pressed=str(on).lower(),
                 aria_label=f"Field {path}",
