@@ -178,6 +178,20 @@ def test_a_death_between_the_output_and_the_bound_appends_nothing_twice(serve, m
     assert [id for id, _ in changes.run()] == [1, 2, 3]
 
 
+def test_a_cap_cannot_make_an_incremental_import_append_rows_twice():
+    step = {"url": "http://127.0.0.1:1/", "incremental": {"path": "id"}, "max_pages": 1}
+    with pytest.raises(rowcall.UsageError, match="append the same rows"):
+        rowcall.run({"steps": [step], "output": "out.csv"})
+
+
+def test_after_an_incomplete_import_its_writes_are_not_sent_again(serve):
+    api = serve(lambda seen: {} if seen.method == "POST" else {"items": [{"id": 1}], "total": 2})
+    for _ in range(2):
+        with pytest.raises(rowcall.Incomplete):
+            rowcall.run({"steps": [api.url, {"url": api.url + "/${id}", "method": "POST"}]})
+    assert [seen.method for seen in api.seen] == ["GET", "POST"]
+
+
 def test_a_wrong_incremental_path_is_an_error(serve):
     with pytest.raises(rowcall.RunStopped, match="no record has the field"):
         rowcall.fetch(serve(lambda seen: [{"id": 1}]).url, incremental={"path": "updated"})

@@ -150,7 +150,8 @@ def _once(job: Job, options: Options, given: dict[str, Any]) -> None:
                 run.finish()
             report.status = "finished"
     except RunStopped as error:
-        error.args = (f"{error}\nThe answers so far are kept: the same command goes on from here.",)
+        if any(step.answered or step.empty or step.pages for step in report.steps):
+            error.args = (f"{error}\nThe answers so far are kept: the same command goes on from here.",)
         raise
     finally:
         if not given["quiet"] and (report.calls or report.status != "stopped"):

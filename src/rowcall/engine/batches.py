@@ -167,7 +167,7 @@ class Batcher:
                 if not any(stray) and len(by_key) == 1:
                     raise Failed("no record has the field that `batch.match` names", reply.status, ANSWERED)
                 self._context.report.note(
-                    f"step {self._report.name}: some records matched no row of their batch, and are not in the table. "
+                    f"{self._report.name}: some records matched no row of their batch, and are not in the table. "
                     "Check `batch.match`",
                     warn=True,
                 )

@@ -256,7 +256,7 @@ class Caller:
         for key in keys:
             self._journal.failed(key, failure.fate, failure.status, self._secrets.mask(str(failure)))
         return RunStopped(
-            f"step {self._report.name}: {IN_A_ROW} calls in a row failed on the {verdict.blames}. The last: {failure}"
+            f"{self._report.name}: {IN_A_ROW} calls in a row failed on the {verdict.blames}. The last: {failure}"
         )
 
     def _observe(self, request: Request, outcome: Reply | Unanswered, seconds: float | None) -> None:

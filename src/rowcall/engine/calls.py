@@ -74,6 +74,7 @@ class CallStep:
 
             Cached(context, report, step.cache, self.caller)
         self.stage = Stage(context, report, step, parent, scope.columns, self.reader, self.caller, work)
+        context.on_tick.append(lambda: setattr(report, "paused_for", self.caller.client.gate.held_for()))
         if stalled:
             self.stage.on_stall = stalled
 
@@ -142,7 +143,7 @@ class CallStep:
                 if offer := signals.offer(page.received):
                     watched = -1
                     self.context.report.note(
-                        f"step {self.report.name} read only first pages, but {offer}. "
+                        f"{self.report.name} read only first pages, but {offer}. "
                         f"For all pages, try `{'paginate: auto' if signals.link else signals.advice()}`",
                         warn=True,
                     )

@@ -61,11 +61,15 @@ class Framer:
 
     def of_block(self, chunk: Chunk, at: int, block: Block) -> Segment:
         return Segment(
-            chunk.segment, self._links(chunk, pl.repeat(at, block.height, eager=True), self._outcome), block
+            chunk.segment,
+            self._links(
+                chunk, pl.Series([at], dtype=pl.UInt32).new_from_index(0, block.height), self._outcome
+            ),
+            block,
         )
 
     def rejected(self, chunk: Chunk) -> Segment:
-        places = pl.Series(sorted(chunk.errors))
+        places = pl.Series(sorted(chunk.errors), dtype=pl.UInt32)
         nothing = self._shelf.put(pl.DataFrame(height=len(places)))
         return Segment(chunk.segment, self._links(chunk, places, True), nothing)
 
@@ -80,7 +84,7 @@ class Framer:
             return
         own = self._frame(list(chain.from_iterable(lists)))
         places = pl.select(
-            pl.int_range(begin, end).repeat_by(pl.Series(heights)).explode().drop_nulls()
+            pl.int_range(begin, end, dtype=pl.UInt32).repeat_by(pl.Series(heights)).explode().drop_nulls()
         ).to_series()
         if not own.width:
             own = pl.DataFrame(height=len(places))
@@ -90,7 +94,7 @@ class Framer:
         yield Segment(chunk.segment, self._links(chunk, places, self._outcome), self._shelf.put(own))
 
     def _links(self, chunk: Chunk, places: pl.Series, outcome: bool) -> Block:
-        columns = {"row": (places + chunk.first).cast(pl.UInt32)}
+        columns = {"row": places + chunk.first if chunk.first else places}
         if outcome:
             rows = range(len(chunk.records))
             columns[OUTCOME[0]] = pl.Series(list(map(chunk.statuses.get, rows)), dtype=pl.Int64).gather(

@@ -127,9 +127,7 @@ class _Detective:
                     failure = failure or str(error)
             break
         if not answers:
-            raise RunStopped(
-                f"step {call.report.name}: no trial call succeeded. {failure or 'There are no rows'}"
-            )
+            raise RunStopped(f"{call.report.name}: no trial call succeeded. {failure or 'There are no rows'}")
         self.found.rows = (self._reader.rows_path or "").removeprefix("$.") or None
         request, answer = max(answers, key=lambda each: each[1][1].received)
         if call.step.writes:

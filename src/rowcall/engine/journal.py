@@ -110,8 +110,7 @@ class Journal:
             self._fail(self._broken)
         length = len(payload)
         try:
-            self._writer.write(_HEAD.pack(crc32(payload, fate), key, fate, length))
-            self._writer.write(payload)
+            self._writer.write(_HEAD.pack(crc32(payload, fate), key, fate, length) + payload)
         except OSError as error:
             self._fail(error)
         self.index.set(key, self._end << _LENGTH_BITS | length)

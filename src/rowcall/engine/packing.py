@@ -28,12 +28,12 @@ class Packer:
     def pack(self, key: bytes, reply: Reply, asked: str) -> bytes:
         """`asked` is the URL of the request, which need not be stored."""
         head, body = reply.head, reply.body
-        if b"ookie" in head or b"OOKIE" in head:
+        if head.find(b"ookie") >= 0 or head.find(b"OOKIE") >= 0:
             head = _SET_COOKIE.sub(b"", head)
         url = None if reply.url == asked else reply.url
         data = _encode((reply.status, head, body if type(body) is bytes else self._store(key, reply), url))
         for form in self._secrets.forms:
-            if form in data:
+            if data.find(form) >= 0:
                 marks = self._secrets.hide(starred := bytearray(data), self._salt)
                 return _HIDDEN + _encode((marks, starred))
         return data

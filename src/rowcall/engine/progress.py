@@ -66,6 +66,8 @@ class _Bars:
             f"{(step.traffic.calls - calls_then) / (now - then or 1):,.0f} calls/s",
             f"{step.retries:,} retries",
         ]
+        if step.paused_for > 2:
+            parts.append(f"paused for {duration(step.paused_for)}")
         if step.failed:
             parts.append(f"{step.failed:,} failed")
         if total and total > done > done_then:

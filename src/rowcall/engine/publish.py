@@ -53,6 +53,14 @@ class Publisher:
             raise SettingError(
                 "--retry-failed would append the other rows a second time. Use `mode: merge`", "mode"
             )
+        steps = [plan.calls[name].step for name in plan.lineage(step) if name in plan.calls]
+        if spec.mode == "append" and any(
+            each.incremental and (each.max_pages or each.max_rows) for each in steps
+        ):
+            raise SettingError(
+                "under `max_rows` or `max_pages` the bound of `incremental` cannot move, so each run would append "
+                "the same rows. Use `mode: merge`"
+            )
         resuming = spec.mode is None and spec.database and self._context.meta.publishing
         target = open_target(
             spec.model_copy(update={"mode": "replace"}) if resuming else spec, self._context.job.folder

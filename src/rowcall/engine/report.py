@@ -50,6 +50,8 @@ class StepReport:
     resumed: int = 0
     cached: int = 0
     pages: int = 0
+    paused_for: float = 0
+    """The seconds until a rate or the server lets the next call go."""
     records: int = 0
     """Received in all pages."""
     expected_records: int = 0
@@ -118,7 +120,11 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain data, as `--report` writes it."""
-        counts = [name for name in StepReport.__dataclass_fields__ if name not in ("paging", "traffic")]
+        counts = [
+            name
+            for name in StepReport.__dataclass_fields__
+            if name not in ("paging", "traffic", "paused_for")
+        ]
         return {
             "version": 1,
             **{

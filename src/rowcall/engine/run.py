@@ -72,7 +72,7 @@ class Run:
                 context.save()
         for name, call in self.plan.calls.items():
             if learned := call.caller.client.gate.describe():
-                self.report.note(f"step {name}: {learned}")
+                self.report.note(f"{name}: {learned}")
 
     def table(self, step: str | None = None) -> Table:
         return self.plan.feeds[step or list(self.plan.feeds)[-1]].table()
@@ -122,8 +122,10 @@ def open_run(
             try:
                 yield run
             except Incomplete:
-                # The same answers would fall short again, whatever the server has by then.
-                run.finish()
+                # The same answers would fall short again, whatever the server has by then. But the next
+                # try must know which writes were sent.
+                if not any(call.step.writes for call in run.plan.calls.values()):
+                    run.finish()
                 raise
     except RowcallError as error:
         error.args = (secrets.mask(str(error)),)

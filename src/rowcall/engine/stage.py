@@ -139,7 +139,7 @@ class Stage:
                     await self._one_finishes()
                 if cap is not None and self._given >= cap:
                     self._close(chunk)
-                    self._context.report.note(f"step {self._report.name} stopped at `max_rows` ({cap:,})")
+                    self._context.report.note(f"{self._report.name} stopped at `max_rows` ({cap:,})")
                     return
                 at = place - chunk.first
                 if (
@@ -223,7 +223,7 @@ class Stage:
 
     def _why_stopped(self, failure: FailedRow, fate: int | None) -> str:
         cells = ", ".join(f"{name}={value[:60]!r}" for name, value in failure.values.items())
-        place = f"step {failure.step}" + (f", input row {failure.row} ({cells})" if cells else "")
+        place = f"{failure.step}" + (f", input row {failure.row} ({cells})" if cells else "")
         advice = "To go on past such rows, set `on_error` to keep or skip." if cells else ""
         if fate == UNKNOWN:
             advice += " To send it again, add --retry-unknown; if it only reads, set `idempotent: true`."

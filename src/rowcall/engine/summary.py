@@ -12,7 +12,7 @@ def summary(report: Report) -> list[str]:
     lines = [line for step in report.steps for line in _step(step)]
     if report.errors and report.status != "stopped":
         first = min(report.errors, key=lambda error: error.row)
-        lines.append(f"First failure: step {first.step}, input row {first.row}: {first.message}")
+        lines.append(f"First failure: {first.step}, input row {first.row}: {first.message}")
     for output in report.outputs if report.status != "stopped" else ():
         lines.append(f"Wrote {count(output.rows, 'row')} to {output.name}.")
         if output.formulas:

@@ -74,4 +74,4 @@ class Judge:
 def _said(reply: Reply) -> str:
     if 300 <= reply.status < 400 and (location := reply.header("location")):
         return f"a redirect to {location}, which was not followed"
-    return server_message(reply)
+    return server_message(reply).removeprefix(f"{reply.status} ")

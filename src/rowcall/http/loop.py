@@ -32,6 +32,7 @@ class Loop:
         """Read once a turn."""
         self.current: Task
         self.ready: deque[Task] = deque()
+        self._yielded: list[Task] = []
         self._timers: list[tuple[float, int, Task]] = []
         self._order = itertools.count()
         self._threads: ThreadPoolExecutor | None = None
@@ -49,7 +50,7 @@ class Loop:
             self.current = caller
 
     def turn(self) -> None:
-        """Run each task that is ready, once."""
+        """Run the tasks that are ready, and those that they wake."""
         self.now = now = time.monotonic()
         ready, timers = self.ready, self._timers
         while timers and timers[0][0] <= now:
@@ -57,16 +58,23 @@ class Loop:
         for entry in [entry for entry in self._offloaded if entry[0].done()]:
             self._offloaded.remove(entry)
             ready.append(entry[1])
-        for _ in range(len(ready)):
+        ready += self._yielded
+        self._yielded.clear()
+        while ready:
             self.current = task = ready.popleft()
             try:  # noqa: SIM105
                 task.send(None)
             except StopIteration:
                 pass
 
+    @property
+    def busy(self) -> bool:
+        """The next turn has a task to run."""
+        return bool(self.ready or self._yielded)
+
     def idle_time(self) -> float:
         """How long nothing but the network can make a task ready."""
-        if self.ready:
+        if self.busy:
             return 0
         longest = 0.005 if self._offloaded else LONGEST_WAIT
         return max(0, min(longest, self._timers[0][0] - time.monotonic())) if self._timers else longest
@@ -77,7 +85,7 @@ class Loop:
 
     async def next_turn(self) -> None:
         """Let the other tasks and the network have their turn."""
-        self.ready.append(self.current)
+        self._yielded.append(self.current)
         await park()
 
     async def in_thread(self, work: Callable[[], T]) -> T:

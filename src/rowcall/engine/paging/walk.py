@@ -1,14 +1,16 @@
 """Fetching the pages of one input row: ahead where that is safe, in order always."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 from rowcall.engine.caller import Answer, Caller, Read, derived
 from rowcall.engine.context import Context
 from rowcall.engine.paging.chain import Chain, End, Rules
 from rowcall.engine.report import StepReport
-from rowcall.engine.stage import CHUNK_BYTES, Offer
+from rowcall.engine.stage import Offer
 from rowcall.engine.state import Undecided
 from rowcall.engine.verdict import Failed
+from rowcall.errors import RowError
 from rowcall.flow.steps import Call
 from rowcall.http.loop import Promise
 from rowcall.reply.message import Page, Reply
@@ -20,6 +22,16 @@ from rowcall.values.shelf import Block
 PAGES_AHEAD = 64
 BYTES_AHEAD = 2**24
 """Both for all the rows of a step together."""
+BLOCK_BYTES = 2**18
+"""Records are made into columns once their pages have this size, while they are still in the CPU's cache."""
+BLOCK_RECORDS = 1000
+"""Fewer records may wait for more, since each column of a block has a fixed cost."""
+
+_UNREAD = Page([])
+
+
+def _leave_unread(reply: Reply) -> Page:
+    return _UNREAD
 
 
 class Sieve(Protocol):
@@ -83,10 +95,18 @@ class _Walk:
         # A cursor may come twice and serve new pages, and it may mean something else to another row.
         return derived(self.root, b"%d " % position + self._caller.identity(request))
 
-    async def _fetch(self, position: int, request: Request) -> Answer:
+    async def _fetch(self, position: int, request: Request, read: Read | None = None) -> Answer:
         if not self._chain.pages and request.url in self.known:
             return self.known[request.url]
-        return await self._caller.answer(request, self._key(position, request), self._read)
+        return await self._caller.answer(request, self._key(position, request), read or self._read)
+
+    async def _next_page(self, position: int, request: Request) -> Answer:
+        if promise := self.pending.pop(position, None):
+            self._pager.ahead -= 1
+            reply, page = await promise.get()
+            with suppress(RowError):  # `_fetch` knows what to do about an answer that cannot be read.
+                return reply, await self._caller.read(reply, self._read) if page is _UNREAD else page
+        return await self._fetch(position, request)
 
     async def run(self) -> Answer:
         pager, chain = self._pager, self._chain
@@ -98,9 +118,7 @@ class _Walk:
             if replaying and not (replaying := self._caller.stored(self._key(position, request))) and last:
                 await self._check_unchanged(last[0], last[2])
             try:
-                if promise := self.pending.pop(position, None):
-                    pager.ahead -= 1
-                reply, page = await (promise.get() if promise else self._fetch(position, request))
+                reply, page = await self._next_page(position, request)
             except Failed as failure:
                 if chain.past_the_end(failure.status):
                     break
@@ -121,18 +139,17 @@ class _Walk:
             self._apply_caps()
             if not chain.end and not replaying:
                 self._read_ahead(len(reply.body))
-            if self._size + len(reply.body) > CHUNK_BYTES // 8 or replaying:
-                await (
-                    pager.context.session.loop.next_turn()
-                )  # so that the next request is on its way meanwhile
+            if self._size + len(reply.body) > BLOCK_BYTES or replaying:
+                # The next request is then on its way while these records are made into columns.
+                await pager.context.session.loop.next_turn()
             self._take(kept, len(reply.body))
         assert last and chain.end
         if self._sieve and not self._capped and pager.step.max_rows is None:
             self._sieve.finish()
         pager.report.paging[chain.end.reason] += 1
         if chain.end.missing:
-            pager.context.shortfalls.append(f"step {pager.report.name}: {chain.end.missing}")
-        if self._size > CHUNK_BYTES // 16 and chain.pages > 1:
+            pager.context.shortfalls.append(f"{pager.report.name}: {chain.end.missing}")
+        if self._size > BLOCK_BYTES // 4 and chain.pages > 1:
             self._shelve()
         return last[1], Page(self._records, blocks=tuple(self._blocks), received=chain.received)
 
@@ -149,11 +166,7 @@ class _Walk:
 
     def _read_ahead(self, page_size: int) -> None:
         pager, chain, step = self._pager, self._chain, self._pager.step
-        if (
-            self.pending
-            and chain.position not in self.pending
-            and min(self.pending) < chain.position + chain.last_size
-        ):
+        if self.pending and chain.position not in self.pending:
             # The server's pages vary in size, so offsets cannot be foreseen.
             self._may_guess = False
             pager.ahead -= len(self.pending)
@@ -167,9 +180,11 @@ class _Walk:
             positions = positions[: -((self._rows - step.max_rows) // max(1, chain.last_size))]
         room = min(PAGES_AHEAD, BYTES_AHEAD // (page_size + 1) + 1) - pager.ahead
         wanted = positions[len(self.pending) : len(self.pending) + max(0, room)]
+        # Pages that wait are smaller as bytes, and are made into columns faster right after they are parsed.
+        read = self._read if step.retry_if or step.cache else _leave_unread
         for position in wanted or ([] if self.pending else [chain.position]):
             pager.ahead += 1
-            work = self._fetch(position, chain.request_at(position))
+            work = self._fetch(position, chain.request_at(position), read)
             self.pending[position] = Promise(pager.context.session.loop, work)
 
     def _content(self, page: Page) -> bytes:
@@ -207,7 +222,7 @@ class _Walk:
         _, now = await self._caller.attempt(request, (), self._read, store=False)
         if self._content(now) != self._content(page):
             raise Undecided(
-                f"step {pager.report.name}: page {self._chain.pages} has changed since an earlier run stopped "
+                f"{pager.report.name}: page {self._chain.pages} has changed since an earlier run stopped "
                 "there, so the pages after it may have shifted"
             )
 
@@ -218,7 +233,7 @@ class _Walk:
                 self._hand_on(block)
         self._records += page.records
         self._size += size
-        if self._size > CHUNK_BYTES:
+        if self._size > BLOCK_BYTES * (1 if len(self._records) >= BLOCK_RECORDS else 8):
             self._shelve()
 
     def _shelve(self) -> None:
