@@ -78,9 +78,10 @@ class Block:
     def pause(self) -> float:
         return self.last.resume - self.first.heard
 
-    def cost(self, rate: float) -> float:
+    def cost(self, plan: Plan) -> float:
         """What another like it would cost, in calls."""
-        return max(self.pause * rate, 4 * len(self.first.starts))
+        seconds = max(self.pause, plan.window[1] / 2 if plan.window else 0.2)
+        return max(seconds * plan.average, 4 * len(self.first.starts))
 
 
 class Planner:
@@ -93,6 +94,7 @@ class Planner:
 
     def plan(self, episode: Episode, starts: list[float], ends: list[float], in_flight: int) -> Plan:
         """`starts` and `ends` are those of the calls that were not refused."""
+        latency = ends[-1] - starts[-1 - in_flight] if ends and in_flight < len(starts) else 1
         blocks, starts = self._blocks, starts[bisect_right(starts, self._since) :]
         if blocks and (episode.repeats or blocks[-1].last is episode):
             blocks[-1].last = episode
@@ -105,7 +107,6 @@ class Planner:
         if not blocks or self._ignored > 0:
             return Plan()
         block = blocks[-1]
-        latency = ends[-1] - starts[-1 - in_flight] if ends and in_flight < len(starts) else 1
         seen = _seen(blocks, starts, latency)
         plan, sure = _rate(blocks, starts, seen)
         plan = _with_crowd(plan, blocks, seen, *_crowd(block.first, starts, ends, in_flight))
@@ -114,7 +115,7 @@ class Planner:
             self._ignored, self._patience = self._patience, min(2 * self._patience + 8, 128)
             self._blocks, self._proven, self._since = [], 0, episode.heard
             return Plan()
-        return replace(plan, span=block.cost(plan.average) * plan.span)
+        return replace(plan, span=block.cost(plan) * plan.span)
 
 
 def _seen(blocks: list[Block], starts: list[float], latency: float) -> float:
@@ -165,15 +166,15 @@ def _rate(blocks: list[Block], starts: list[float], seen: float) -> tuple[Plan, 
 
 def _with_crowd(plan: Plan, blocks: list[Block], seen: float, crowd: int, rare: bool) -> Plan:
     """Put a ceiling on the calls in flight, beside the rate or in its place, if their number may be the cause."""
-    opening, cost = blocks[-1].first, blocks[-1].cost(seen)
+    opening, cost = blocks[-1].first, blocks[-1].cost(Plan(seen))
     if len(blocks) == 1:
         return replace(plan, crowd=crowd, crowd_span=cost * min(4 * crowd, 25)) if rare else plan
     tried = opening.plan.ceiling(opening.calls)
     pressed = tried > 1 and crowd >= 0.7 * (tried - 1)
     if pressed and (tried > opening.plan.crowd or not plan.fitted):
-        return Plan(crowd=min(tried - 1, crowd), crowd_span=cost * HELD)
+        return replace(_experiment(seen), crowd=min(tried - 1, crowd), crowd_span=cost * HELD)
     if rare and not (plan.fitted and len(blocks) > 2):
-        return Plan(crowd=crowd, crowd_span=cost * HELD)
+        return replace(_experiment(seen), crowd=crowd, crowd_span=cost * HELD)
     return replace(plan, crowd=tried, crowd_span=cost * HELD) if pressed else plan
 
 
@@ -194,7 +195,8 @@ def _fit(
     history = fitting.History(starts, refused, since)
     # A window is no shorter than the wait for it, which may be rounded up to a second.
     hint = max(block.first.resume - block.first.heard for block in blocks)
-    longest = 3 * max(hint, blocks[-1].last.resume - blocks[-2].first.heard)
+    known = max((block.first.plan.window or (0, 0))[1] for block in blocks)
+    longest = 3 * max(hint, known, blocks[-1].last.resume - blocks[-2].first.heard)
     return fitting.bucket(history), fitting.window(history, 0.99 * hint if hint > 1.01 else 0, longest)
 
 
