@@ -239,6 +239,12 @@ def test_parameters_and_the_environment(serve, monkeypatch):
     assert api.seen[0].body == b'{"year":2020,"code":"010","day":"2026-01-02","price":1.10}'
 
 
+def test_the_names_of_headers_and_parameters_may_be_parameters(serve):
+    api = serve(lambda seen: {})
+    rowcall.fetch(api.url, params={"n": "Tenant"}, headers={"X-${param:n}": "a"}, query={"${param:n}": "b"})
+    assert (api.seen[0].headers["x-tenant"], api.seen[0].target) == ("a", "/?Tenant=b")
+
+
 def test_a_steps_settings_win_over_its_connections(serve):
     api = serve(lambda seen: {})
     connection = {"base_url": api.url, "headers": {"X-A": "1", "X-B": "1"}, "query": {"a": 1, "b": 1}}

@@ -91,7 +91,9 @@ def compile_pairs(fields: dict[str, Any], scope: Scope) -> Callable[[Row], str]:
     """A query or a form. In a batch, a list of one value repeats its name for each row."""
     parts: list[str | Callable[[Row], str]] = []
     for name, values in fields.items():
-        key = escaped(name).replace("%24", "$").replace("%5B", "[").replace("%5D", "]")
+        key = (
+            escaped(scope.constants.expand(name)).replace("%24", "$").replace("%5B", "[").replace("%5D", "]")
+        )
         for value in values if isinstance(values, list) else [values]:
             parts += ["&" if parts else "", _pair(key, value, scope, listed=isinstance(values, list))]
     return joined(parts)

@@ -69,12 +69,13 @@ class Builder:
 
     def _compile_headers(self, connection: Connection, scope: Scope) -> Callable[[Row], Headers]:
         fields: dict[str, Callable[[Row], str]] = {}
-        given = {name.lower() for name in connection.headers}
+        headers = {scope.constants.expand(name): value for name, value in connection.headers.items()}
+        given = set(map(str.lower, headers))
         if "user-agent" not in given:
             fields["User-Agent"] = scope.text(connection.user_agent or USER_AGENT)
         if self._body and "content-type" not in given:
             fields["Content-Type"] = joined([self._body.content_type])
-        for name, value in connection.headers.items():
+        for name, value in headers.items():
             check_name(name, "header", "headers", name)
             if name.lower() != "content-length":
                 fields[name] = scope.text(value)
