@@ -127,7 +127,8 @@ class _SigV4(Signer):
         self._s3 = get("service") == "s3"
         self._token = Placed("header", "X-Amz-Security-Token").set(token) if token else Signer()
         scope = f"aws:amz:{get('region')}:{get('service')}"
-        self.options = {pycurl.AWS_SIGV4: scope.encode(), **_login(*keys)}
+        # libcurl signs only a path that it may normalise. A cell that is `.` or `..` has failed before this.
+        self.options = {pycurl.AWS_SIGV4: scope.encode(), pycurl.PATH_AS_IS: 0, **_login(*keys)}
         self.flags = ["--aws-sigv4", scope, "--user", "***:***"]
 
     def sign(self, request: Request) -> Request:
