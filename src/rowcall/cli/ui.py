@@ -1,5 +1,6 @@
 """`rowcall ui`: the local web page."""
 
+import webbrowser
 from importlib.util import find_spec
 
 import click
@@ -18,9 +19,9 @@ def ui(port: int, browser: bool) -> None:
         )
     from rowcall.ui.server import serve
 
-    def ready(address: str) -> None:
+    def ready(address: str, once: str) -> None:
         click.echo(f"rowcall is at {address}\nPress Ctrl-C to stop. Runs that were started go on.")
         if browser:
-            click.launch(address)
+            webbrowser.open(once)
 
     serve(port, ready)

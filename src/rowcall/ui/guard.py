@@ -17,9 +17,15 @@ _HEADERS = {
 }
 
 
+def _same(given: str | None, secret: str | None) -> bool:
+    return bool(given and secret and secrets.compare_digest(given.encode(errors="replace"), secret.encode()))
+
+
 class Guard:
-    def __init__(self, app: ASGIApp, port: int, token: str) -> None:
+    def __init__(self, app: ASGIApp, port: int, token: str, ticket: str) -> None:
+        """`ticket` does for `token` once. It goes on a browser's command line, which other users can read."""
         self.app = app
+        self._ticket: str | None = ticket
         self._token = token
         self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
         self._cookie = f"rowcall_{port}"
@@ -28,11 +34,15 @@ class Guard:
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         connection = HTTPConnection(scope)
-        invited = self._is_token(connection.query_params.get("token"))
+        given = connection.query_params.get("token")
+        invited = _same(given, self._token) or _same(given, self._ticket)
         if reason := self._refusal(connection, invited):
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close", "code": 1008})
             return await PlainTextResponse(reason, 403, _HEADERS)(scope, receive, send)
+
+        if _same(given, self._ticket):
+            self._ticket = None
 
         async def sending(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -46,9 +56,6 @@ class Guard:
 
         return await self.app(scope, receive, sending)
 
-    def _is_token(self, given: str | None) -> bool:
-        return secrets.compare_digest((given or "").encode(errors="replace"), self._token.encode())
-
     def _refusal(self, connection: HTTPConnection, invited: bool) -> str | None:
         host, origin = connection.headers.get("host"), connection.headers.get("origin")
         if host not in self._hosts:
@@ -58,6 +65,6 @@ class Guard:
         elsewhere = not invited and connection.headers.get("sec-fetch-site") in ("same-site", "cross-site")
         if elsewhere or (origin != f"http://{host}" and (origin is not None or not reads)):
             return "This page takes no requests from other sites."
-        if not invited and not self._is_token(connection.cookies.get(self._cookie)):
+        if not invited and not _same(connection.cookies.get(self._cookie), self._token):
             return "Open the address that `rowcall ui` printed when it started. It ends in ?token=..."
         return None

@@ -1,6 +1,7 @@
 """The web server: its routes, behind the guard, on this machine's loopback address only."""
 
 import secrets
+import signal
 import socket
 import tempfile
 import threading
@@ -12,7 +13,7 @@ from pathlib import Path
 import uvicorn
 from fastapi import FastAPI
 from fastapi.responses import FileResponse, PlainTextResponse, Response
-from nicegui import app, ui
+from nicegui import Client, app, ui
 
 from rowcall.errors import RowcallError, UsageError
 from rowcall.ui import runs
@@ -23,23 +24,34 @@ from rowcall.ui.views.home import Home
 from rowcall.ui.workspace import Workspace
 
 
-def serve(port: int, ready: Callable[[str], None]) -> None:
+def serve(port: int, ready: Callable[[str, str], None]) -> None:
+    """`ready` gets the page's address, and one that works only once."""
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise UsageError(
             f"cannot listen on port {port}: {error.strerror}. Choose another with --port"
         ) from None
-    port, token = listener.getsockname()[1], secrets.token_urlsafe(24)
+    port, tokens = listener.getsockname()[1], (secrets.token_urlsafe(24), secrets.token_urlsafe(24))
     with listener, tempfile.TemporaryDirectory(prefix="rowcall-ui-", ignore_cleanup_errors=True) as scratch:
         site = _site(Workspace(Path(scratch)))
-        address = f"http://127.0.0.1:{port}/?token={token}"
-        app.on_startup(lambda: threading.Thread(target=ready, args=(address,), daemon=True).start())
+        addresses = [f"http://127.0.0.1:{port}/?token={token}" for token in tokens]
+        app.on_startup(lambda: threading.Thread(target=ready, args=addresses, daemon=True).start())
         config = uvicorn.Config(
-            Guard(site, port, token), log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2
+            Guard(site, port, *tokens), log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2
         )
+        app.on_shutdown(_close_tabs)
+        signal.signal(
+            signal.SIGTERM, signal.default_int_handler
+        )  # So that the previews' answers are deleted.
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
+
+
+def _close_tabs() -> None:
+    """This ends the previews and logins that they wait for."""
+    for client in list(Client.instances.values()):
+        client.delete()
 
 
 def _site(workspace: Workspace) -> FastAPI:

@@ -1,7 +1,9 @@
 """The engine's tables and exchanges as masked text of bounded size, ready to be shown."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -22,6 +24,23 @@ BODY = 50_000
 TREE_BYTES = 20 * 10**6
 
 Mask = Callable[[str], str]
+
+
+@contextmanager
+def doubts(tell: Callable[[str], None]) -> Iterator[None]:
+    """Passes on what this thread logs about an input, such as an encoding that had to be guessed."""
+    thread, logger = threading.get_ident(), logging.getLogger("rowcall")
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            tell(record.getMessage())
+        return record.thread != thread
+
+    logger.addFilter(divert)
+    try:
+        yield
+    finally:
+        logger.removeFilter(divert)
 
 
 def clipped(value: str, length: int) -> str:

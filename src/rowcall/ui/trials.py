@@ -20,7 +20,7 @@ from rowcall.flow.steps import Call
 from rowcall.ui.draft import Data, section
 from rowcall.ui.fence import fenced, fenced_connection
 from rowcall.ui.graph import Box, Graph
-from rowcall.ui.shown import Sheet, Traffic
+from rowcall.ui.shown import Sheet, Traffic, doubts
 
 T = TypeVar("T")
 SAMPLE = 10
@@ -40,7 +40,6 @@ class Preview:
     rows_path: str | None = None
     failures: list[FailedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    calls: int = 0
     problem: RowcallError | None = None
 
 
@@ -69,7 +68,9 @@ class Trials:
     def preview(self, trial: Trial) -> Preview:
         result = Preview()
         try:
-            self._attempt(trial, lambda job, options: _look(job, options, trial.box, result))
+            self._attempt(
+                trial, lambda job, options: _look(job, options, trial.box, result), result.notes.append
+            )
         except RowcallError as error:
             result.problem = error
             if trial.box.parent and not trial.stop.is_set():
@@ -106,14 +107,19 @@ class Trials:
         with self._turn:
             self.wrote = False
 
-    def _attempt(self, trial: Trial, work: Callable[[Job, Options], T]) -> T:
+    def _attempt(
+        self,
+        trial: Trial,
+        work: Callable[[Job, Options], T],
+        tell: Callable[[str], None] = lambda doubt: None,
+    ) -> T:
         job = self._job(trial)
         options = Options(
             sample=SAMPLE, scratch=self._scratch, stop=trial.stop, confirm=lambda question: True
         )
         steps = zip(job.flow.step_names(), job.flow.steps, strict=True)
         writes = [f"`{name}` ({step.verb})" for name, step in steps if isinstance(step, Call) and step.writes]
-        with self._turn:
+        with self._turn, doubts(tell):
             if not writes:
                 try:
                     return work(job, replace(options, resume=False if trial.fresh else None))
@@ -185,5 +191,9 @@ def _look(job: Job, options: Options, box: Box, result: Preview) -> None:
         if call := run.plan.calls.get(box.name):
             result.rows_path = call.reader.rows_path
     result.failures = sorted(run.report.errors, key=lambda failure: failure.row)
-    result.notes = [*map(mask, run.report.warnings), *run.context.shortfalls[:1]]
-    result.calls = run.report.calls
+    notes = [
+        *(result.notes if box.kind == "input" else ()),
+        *run.report.warnings,
+        *run.context.shortfalls[:1],
+    ]
+    result.notes = list(map(mask, dict.fromkeys(notes)))

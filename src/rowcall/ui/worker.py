@@ -19,6 +19,7 @@ from rowcall.flow.tables import Output
 from rowcall.ui.fence import fenced
 from rowcall.ui.folder import inside
 from rowcall.ui.runs import File, Record, Status, fingerprint
+from rowcall.ui.shown import doubts
 
 POINTS = 120
 """The most points in the chart. A longer run gets them further apart."""
@@ -63,7 +64,7 @@ def work(record: Record) -> None:
     record.store("progress", status)
     try:
         job = _job(record)
-        with open_run(job, watcher.options, report=report) as run:
+        with doubts(report.note), open_run(job, watcher.options, report=report) as run:
             run.compute()
             run.publish()
             run.finish()

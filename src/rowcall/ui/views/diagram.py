@@ -25,7 +25,10 @@ def _caption(box: Box) -> tuple[str, str]:
     if box.kind == "call":
         url = text(data.get("url")).partition("?")[0]
         short = url.partition("://")[2].partition("/")[2] or url
-        return box.name, f"{text(data.get('method'))} {short}".strip() or "API call"
+        return box.name, f"{text(data.get('method'))} {short}".strip() if short not in (
+            "",
+            box.name,
+        ) else "API call"
     return box.name, (text(data.get("where")) if box.kind == "where" else "") or KINDS[box.kind][1]
 
 

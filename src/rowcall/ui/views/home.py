@@ -14,6 +14,7 @@ from rowcall.flow.tables import Source
 from rowcall.importers import Operation, openapi_operations
 from rowcall.tables.inputs import read_source
 from rowcall.ui import creation, folder, runs
+from rowcall.ui.shown import doubts
 from rowcall.ui.views import frame
 from rowcall.ui.views.history import pill, when
 from rowcall.ui.views.kit import (
@@ -127,7 +128,8 @@ class Home:
     async def _choose(self, name: str) -> None:
         def columns() -> list[str]:
             folder.inside(name)
-            return next(read_source(Source(path=name), Path.cwd(), limit=1)).columns
+            with doubts(lambda doubt: None):  # The preview tells them.
+                return next(read_source(Source(path=name), Path.cwd(), limit=1)).columns
 
         self._source, self._columns, self._problem = name, [], None
         try:

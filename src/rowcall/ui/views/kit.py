@@ -80,7 +80,7 @@ def clickable(classes: str, action: Action, **attributes: Any) -> ui.element:
 def button(
     text: str, action: Action, classes: str = "", symbol: str | None = None, **attributes: Any
 ) -> ui.element:
-    with clickable(f"button {classes}", action, **attributes) as element:
+    with clickable(f"button {classes}", action, key=text, **attributes) as element:
         if symbol:
             icon(symbol)
         tag("span", "", text)

@@ -38,6 +38,7 @@ HELP = {
     "query": "",
     "cookies": "",
     "on_error": "",
+    "grant": "",
 }
 """In the place of a field's docstring, where the control says it all."""
 
@@ -46,6 +47,10 @@ CHOICES = {
     ("on_error", "skip"): "Skip it, and list it in a separate file",
     ("on_error", "keep"): "Keep it, with its status and error",
     ("format", ""): "Detect",
+    ("grant", "client_credentials"): "Client credentials",
+    ("grant", "authorization_code"): "Log in through the browser",
+    ("grant", "refresh_token"): "A refresh token",
+    ("grant", "password"): "User name and password",
     ("paginate", ""): "Default",
     ("paginate", "auto"): "Follow next links (auto)",
     ("paginate", "none"): "Only the first page",
