@@ -19,7 +19,7 @@ from typing import Any, cast
 
 import polars as pl
 
-from rowcall.values.json import dump_each, text
+from rowcall.values.json import dump_each, loads, text
 from rowcall.values.keys import INSIDE, check_width, name_keys
 from rowcall.values.loose import DECIMAL, JSON, cells, column, marker_of, unwrap
 from rowcall.values.shape import Shape
@@ -109,7 +109,9 @@ def _settle(series: pl.Series, dtype: pl.DataType, shape: Shape) -> pl.Series:
         texts = pl.Series(
             [None if source == "null" else source for source in dump_each(lists)], dtype=pl.String
         )
-    elif dtype == pl.String and not (marker is JSON and _holds_json(shape)):
+    elif dtype == pl.String and marker is JSON:
+        return unwrap(series) if _holds_json(shape) else _unquoted(unwrap(series))
+    elif dtype == pl.String:
         return pl.Series([None if value is None else text(value) for value in cells(series)], dtype=pl.String)
     elif marker is None:
         return series.cast(dtype)
@@ -118,3 +120,11 @@ def _settle(series: pl.Series, dtype: pl.DataType, shape: Shape) -> pl.Series:
     if dtype.is_nested() or dtype == pl.Boolean:
         return texts.str.json_decode(dtype)
     return texts.cast(dtype)
+
+
+def _unquoted(sources: pl.Series) -> pl.Series:
+    """The `text` of each JSON value: a string itself, and any other as it is written."""
+    quoted = sources.str.starts_with('"').arg_true()
+    return sources.clone().scatter(
+        quoted, pl.Series(loads(f"[{sources[quoted].str.join(',').item()}]"), dtype=pl.String)
+    )

@@ -1,7 +1,8 @@
 """Records into loose columns, a column at a time: nested objects become `a.b`, lists stay in their cell."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, filterfalse, repeat
 from operator import itemgetter
 from typing import Any
 
@@ -31,8 +32,9 @@ def flatten(records: list[Any]) -> pl.DataFrame:
 
 def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
     """Each field's name and its value in every object."""
-    found = 0
-    for name in objects[0]:
+    found, usual = 0, objects[0] or max(objects, key=len)
+    check_width(len(usual))
+    for name in usual:
         try:
             values = list(map(itemgetter(name), objects))
             found += len(objects)
@@ -40,17 +42,22 @@ def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
             values = list(map(dict.get, objects, repeat(name)))
         yield name, values
     if found < sum(map(len, objects)):
-        names = dict.fromkeys(chain.from_iterable(objects))
-        check_width(len(names))
-        for name in list(names)[len(objects[0]) :]:
-            yield name, list(map(dict.get, objects, repeat(name)))
+        others: dict[Any, list[int]] = defaultdict(list)
+        for row, each in enumerate(objects):
+            for name in filterfalse(usual.__contains__, each):
+                others[name].append(row)
+        check_width(len(usual) + len(others))
+        for name, rows in others.items():
+            values = [None] * len(objects)
+            for row in rows:
+                values[row] = objects[row][name]
+            yield name, values
 
 
 def _spread(
     objects: list[dict[Any, Any]], prefix: str, depth: int, columns: dict[str, pl.Series], debuts: set[int]
 ) -> None:
     """Add the columns of `objects`, and to `debuts` the row in which each is first seen."""
-    check_width(len(objects[0]))
     for name, values in _fields(objects):
         key = prefix + key_of(name)
         series = native(key, values)

@@ -11,7 +11,7 @@ import polars as pl
 
 from rowcall.errors import RunStopped
 
-IN_MEMORY = 64 * 2**20
+IN_MEMORY = 48 * 2**20
 
 
 class Block(NamedTuple):
