@@ -178,6 +178,33 @@ def test_other_credentials_ask_what_to_do(serve):
     assert len(api.seen) == 10
 
 
+def test_steps_with_different_logins_share_no_answer(serve):
+    api = serve(lambda seen: {"who": seen.headers["authorization"]})
+    steps = [
+        {"url": api.url + "/${k}", "auth": {"type": "bearer", "token": token}} for token in ("first", "other")
+    ]
+    table = rowcall.run({"input": numbers(1), "steps": steps}).table
+    assert table.row(0) == ("0", "Bearer first", "Bearer other")
+
+
+def test_a_renamed_connection_a_new_step_or_a_moved_folder_sends_no_write_again(serve, monkeypatch):
+    api = serve(lambda seen: {})
+    Path("old").mkdir()
+    monkeypatch.chdir("old")
+
+    def flow(name, *before):
+        step = {"connection": name, "url": "${k}?api_key=write-key", "method": "POST"}
+        data = {"connections": {name: {"base_url": api.url}}, "input": numbers(6), "steps": [*before, step]}
+        return write("flow.yaml", json.dumps(data))
+
+    with pytest.raises(rowcall.RunStopped):
+        rowcall.run(flow("one"), max_calls=3)
+    monkeypatch.chdir("..")
+    monkeypatch.chdir(Path("old").rename("new"))
+    rowcall.run(flow("other", api.url + "/${k}?api_key=read-key"))
+    assert sorted(seen.last for seen in api.seen if seen.method == "POST") == list("012345")
+
+
 def test_relative_dates_stay_as_first_resolved(serve):
     api = serve(lambda seen: [{"n": 1}])
     flow = {

@@ -1,5 +1,6 @@
 """From a request to its answer, paying at most once: the journal, calls in flight, the cache, then the API."""
 
+import json
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -17,8 +18,8 @@ from rowcall.http.client import Client
 from rowcall.http.faults import LoginFailed, Unanswered
 from rowcall.http.loop import Task, park
 from rowcall.reply.message import Page, Reply
-from rowcall.request.builder import Builder
-from rowcall.request.message import Request
+from rowcall.request.builder import USER_AGENT, Builder
+from rowcall.request.message import Headers, Request
 
 Answer = tuple[Reply, Page]
 Read = Callable[[Reply], Page]
@@ -38,6 +39,13 @@ class NotYet(Exception):
 
 def derived(key: bytes, label: bytes) -> bytes:
     return blake2b(key + label, digest_size=16).digest()
+
+
+def _told(headers: Headers) -> bytes:
+    """Without the version of rowcall, so that stored answers outlast an upgrade."""
+    return "".join(
+        sorted(f"\n{name.lower()}: {value}" for name, value in headers if value != USER_AGENT)
+    ).encode()
 
 
 class Caller:
@@ -80,12 +88,18 @@ class Caller:
         self._merges = step.dedupe and not step.writes
         self._redo = context.options.retry_failed or (step.on_error == "fail" and not self._once)
         self._headers = builder.fixed_headers
-        headers = self._secrets.anonymous(repr(self._headers).encode())
+        self._reads = not step.writes
+        login = connection.model_dump(include={"auth", "navigate"}, by_alias=True, exclude_unset=True)
+        sender = json.dumps(
+            [step.connection, login, connection.tls.cert], sort_keys=True, default=str
+        ).encode()
+        headers = _told(self._headers or ())
+        self._prefix = blake2b(builder.method.encode(), digest_size=16)
         if step.writes:
             # Were they part of the key, a changed header would make a resumed run send every write again.
-            context.settings.append(headers)
-        self._prefix = blake2b(f"{builder.method} {step.connection} ".encode(), digest_size=16)
-        self._prefix.update(b"" if step.writes else headers)
+            context.settings.append(self._secrets.anonymous(headers, numbered=False))
+        else:
+            self._prefix.update(self._secrets.anonymous(sender + headers))
         if context.options.observe:
             self.client.observe = self._observe
 
@@ -93,11 +107,11 @@ class Caller:
         """The same for identical requests, whatever the credentials."""
         data = request.url.encode()
         if request.headers is not self._headers:
-            data += repr(request.headers).encode()
+            data += _told(request.headers)
         if (body := request.body) is not None:
             data += b"\n" + (body if isinstance(body, bytes) else body.identity)
         digest = self._prefix.copy()
-        digest.update(self._secrets.anonymous(data) if self._secrets.forms else data)
+        digest.update(self._secrets.anonymous(data, self._reads) if self._secrets.forms else data)
         return digest.digest()
 
     def key(self, request: Request) -> bytes:

@@ -1,6 +1,7 @@
 """One run of a flow, from its state on disk to its published outputs."""
 
 import itertools
+import json
 import tempfile
 import time
 from collections.abc import Iterator
@@ -56,10 +57,9 @@ class Run:
                 raise UsageError(
                     f"{question}. Confirm that (--yes), or set `idempotent: true` if they only read"
                 )
-        salt = bytes.fromhex(context.meta.nonce)
-        for each in (*context.settings, *(call.caller.client.account for call in calls.values())):
-            salt = context.secrets.fingerprint(salt, each)
-        self._state.begin(salt.hex(), resumed=context.journal.resumed)
+        accounts = [*context.settings, *(call.caller.client.account for call in calls.values())]
+        credentials = context.secrets.fingerprints(bytes.fromhex(context.meta.nonce), accounts)
+        self._state.begin(credentials, resumed=context.journal.resumed)
 
     def compute(self) -> None:
         context = self.context
@@ -67,8 +67,8 @@ class Run:
         try:
             drive(context, self.plan.run())
         finally:
-            if context.credentials_failed:  # So the user is about to change them.
-                context.meta.credentials = None
+            if context.credentials_failed:
+                context.meta.credentials.clear()
                 context.save()
         for name, call in self.plan.calls.items():
             if learned := call.caller.client.gate.describe():
@@ -185,14 +185,21 @@ def _open_context(
 def _lock(parent: Path, job: Job, options: Options, *, shares: bool) -> State:
     """With `shares`, the same request over another frame may run at the same time, in a folder of its own."""
     if job.path:
-        identity = repr((str(job.path), sorted(_public(dict(job.params)).items())))
+        # A relative path, so that a project's folder can move together with its state.
+        path = (
+            job.path.relative_to(Path.cwd().resolve())
+            if job.path.is_relative_to(Path.cwd().resolve())
+            else job.path
+        )
+        known_by: object = [path.as_posix(), _public(dict(job.params))]
     else:
         flow = job.flow.model_dump(by_alias=True, exclude_unset=True, include={"input", "steps"})
         requests = [
             {key: step.get(key) for key in ("base_url", "connection", "url", "query")}
             for step in flow["steps"]
         ]
-        identity = repr(_public({"input": flow.get("input"), "steps": requests}))
+        known_by = _public({"input": flow.get("input"), "steps": requests})
+    identity = json.dumps(known_by, sort_keys=True, default=str)
     for slot in itertools.count():
         try:
             redo = options.retry_failed or options.retry_unknown

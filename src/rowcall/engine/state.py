@@ -32,8 +32,8 @@ class Meta(msgspec.Struct):
     nonce: str = msgspec.field(default_factory=lambda: os.urandom(16).hex())
     """Tells this run, with all its resumes, from every other."""
     finished: bool = False
-    credentials: str | None = None
-    """A salted hash. None if they were never accepted."""
+    credentials: set[str] = set()
+    """A salted hash of each. None are kept after a refusal, as the user is then about to change them."""
     dates: dict[str, str] = {}
     """Relative dates, as first resolved."""
     publishing: dict[str, str] = {}
@@ -105,10 +105,12 @@ class State:
         except (msgspec.DecodeError, KeyError, TypeError):
             raise UsageError(f"{path} is damaged. Delete its folder to start over") from None
 
-    def begin(self, credentials: str, *, resumed: bool) -> None:
-        if resumed and self.meta.credentials not in (None, credentials) and not self._resume:
+    def begin(self, credentials: set[str], *, resumed: bool) -> None:
+        known = self.meta.credentials if resumed and not self._resume else set()
+        # A preview of the first steps has fewer, and a flow with a new step has more.
+        if known - credentials and credentials - known:
             raise Undecided("an earlier run of this flow used other credentials or headers")
-        self.meta.credentials = credentials
+        self.meta.credentials = known | credentials
         self.meta.finished = False
         self.save()
 

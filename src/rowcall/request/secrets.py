@@ -6,7 +6,7 @@ import html
 import json
 import mmap
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from itertools import takewhile
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
@@ -154,12 +154,19 @@ class Secrets:
                 at = text.find(form[:_TELLING], at + 1)
         return text
 
-    def anonymous(self, data: bytes) -> bytes:
-        """`data` as it would be under other credentials too. What a server gave stays, as it may be an id."""
+    def anonymous(self, data: bytes, numbered: bool = True) -> bytes:
+        """`data` as it would be under other credentials too. What a server gave stays, as it may be an id.
+
+        `numbered` tells the flow's secrets apart by their order.
+        """
         for form in self._lasting:
-            if form in data:
-                data = data.replace(form, b"\0%d\0" % self._numbers[form])
+            if data.find(form) >= 0:
+                data = data.replace(form, b"\0%d\0" % (numbered and self._numbers[form]))
         return data
+
+    def fingerprints(self, salt: bytes, others: Iterable[bytes]) -> set[str]:
+        """One for each configured secret, and for each of `others`."""
+        return {_fingerprint(each, salt).hex() for each in (*map(str.encode, self.configured), *others)}
 
     def fingerprint(self, salt: bytes, account: bytes) -> bytes:
         return _fingerprint("\0".join(self.configured).encode() + account, salt)
