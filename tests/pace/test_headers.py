@@ -104,8 +104,17 @@ def test_which_replies_are_refusals_for_the_pace(status, headers, throttled):
 
 
 NAMES = st.sampled_from(
-    "Retry-After Date RateLimit RateLimit-Policy RateLimit-Limit RateLimit-Remaining RateLimit-Reset "
-    "X-Rate-Limit-Reset-After X-RateLimit-Remaining-Day".split()
+    [
+        "Retry-After",
+        "Date",
+        "RateLimit",
+        "RateLimit-Policy",
+        "RateLimit-Limit",
+        "RateLimit-Remaining",
+        "RateLimit-Reset",
+        "X-Rate-Limit-Reset-After",
+        "X-RateLimit-Remaining-Day",
+    ]
 )
 PIECES = st.sampled_from(
     [

@@ -1,5 +1,6 @@
 """Who can use the page, and which files it can reach."""
 
+import asyncio
 import http.client
 import socket
 import sys
@@ -7,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from starlette.responses import PlainTextResponse
 
 from rowcall.auth.store import set_secret
 from rowcall.errors import UsageError
@@ -15,6 +17,7 @@ from rowcall.ui import folder, runs
 from rowcall.ui.draft import Draft
 from rowcall.ui.fence import fenced
 from rowcall.ui.graph import Graph
+from rowcall.ui.guard import Guard
 from rowcall.ui.trials import Trial, Trials
 from tests.support import rowcall_command, wait_until, write
 
@@ -184,3 +187,21 @@ def test_a_missing_extra_names_the_command_that_installs_it(monkeypatch):
     result = CliRunner().invoke(commands, ["ui", "--no-browser"])
     assert result.exit_code == 2
     assert 'pip install ".[ui]"' in result.stderr
+
+
+def test_the_address_that_is_handed_to_the_browser_works_once():
+    statuses = []
+
+    async def send(message):
+        statuses.extend([message["status"]] if "status" in message else [])
+
+    guard = Guard(PlainTextResponse("in"), 8000, "token", "ticket")
+    for given in (b"ticket", b"ticket", b"token", b"token"):
+        scope = {
+            "type": "http",
+            "method": "GET",
+            "query_string": b"token=" + given,
+            "headers": [(b"host", b"127.0.0.1:8000")],
+        }
+        asyncio.run(guard(scope, None, send))
+    assert statuses == [200, 403, 200, 200]

@@ -88,9 +88,12 @@ class Access:
         """The reply says that the token or session has run out."""
         if reply.status in self._codes:
             return True
-        return bool(
-            self._condition and (found := parse_document(reply)) is not None and self._condition(found)
-        )
+        if not self._condition or (document := parse_document(reply)) is None:
+            return False
+        try:
+            return self._condition(document)
+        except RowError:  # A reply of another shape than the condition expects.
+            return False
 
     def discard(self, generation: int) -> None:
         if generation == self.generation:

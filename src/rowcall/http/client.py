@@ -61,6 +61,7 @@ class Client:
         if not lane and not first:
             session.hosts.append(self._hosts)
         self._last_origin = "\0"
+        self._paced = bool(spec.rate or spec.delay)
         self._downloader: tuple[Client, Callable[[str], Request]] | None = None
         self.access = self._shared_access() if not lane and (spec.auth or spec.navigate) else None
         self.signer = self.access.signer if self.access and spec.auth else signer
@@ -99,9 +100,10 @@ class Client:
         replies may have chosen the URL.
         """
         session, gate, traffic, access, jar = self.session, self.gate, self.traffic, self.access, self.jar
-        loop, hops, replayed, requeued, held = session.loop, 0, False, False, None
+        loop, hops, held = session.loop, 0, None
+        replayed = requeued = in_slot = False
         while True:
-            if not gate.enter():
+            if not in_slot and not gate.enter():
                 await gate.wait()
             pins: list[str] | None = None
             try:
@@ -111,7 +113,7 @@ class Client:
                     request, held = await self._with_files(request)
                 if access and access.expires <= loop.now and request.trusted:
                     led = await access.prepare(self)
-                    if not led and not requeued and (self.spec.rate or self.spec.delay):
+                    if not led and not requeued and self._paced:
                         requeued = True  # Or all the calls that waited for the login would start at once.
                         gate.cancel()
                         continue
@@ -144,7 +146,7 @@ class Client:
                 reply.url = request.url
                 if not request.url.startswith(self._last_origin):
                     self._heard_from(request.url, handle.curl)
-                if b"ookie" in reply.head or b"OOKIE" in reply.head:
+                if reply.head.find(b"ookie") >= 0 or reply.head.find(b"OOKIE") >= 0:
                     jar.take(request.url, reply)
                 if hops:
                     reply = redirects.Redirected(reply.status, reply.head, reply.body, reply.url)
@@ -152,14 +154,17 @@ class Client:
             except Unanswered as fault:
                 outcome, status = fault, 0
                 fault.sent |= bool(hops)
-            gate.leave(started, outcome)
+            run_out = access and access.renews and status and request.trusted and access.refuses(reply)
+            # The replay keeps the call's slot, so that writes that go one by one stay in order.
+            if not (in_slot := bool(run_out and not replayed and not self._paced)):
+                gate.leave(started, outcome)
             traffic.statuses[status] += 1
             traffic.milliseconds[int((loop.now - started) * 1000)] += 1
             if self.observe:
                 self.observe(wire, outcome, loop.now - started)
             if isinstance(outcome, Unanswered):
                 raise outcome
-            if access and access.renews and request.trusted and access.refuses(reply):
+            if access and run_out:
                 if replayed:
                     return _refused_again(reply, hops)
                 replayed = True

@@ -18,6 +18,7 @@ _CODES: dict[Kind, list[int]] = {
     "size": [63],
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
+_TLS_WORDS = ("wrong version number", "private key")
 _SECOND_SEND_REFUSED = 42
 
 
@@ -32,7 +33,7 @@ class Unanswered(Exception):
     @property
     def passing(self) -> bool:
         """Another attempt may go better."""
-        return self.kind in ("dns", "connect", "timeout", "cut")
+        return self.kind in ("dns", "connect", "timeout", "cut") or "over proxy" in str(self)
 
 
 class LoginFailed(RunStopped):
@@ -45,9 +46,9 @@ class LoginFailed(RunStopped):
 
 def unanswered(code: int, detail: str, *, sent: bool, timeout: float, max_response: int) -> Unanswered:
     kind = _KINDS.get(code, "other")
-    if "CONNECT tunnel failed" in detail:
+    if "CONNECT tunnel failed" in detail or (code == 7 and "over proxy" in detail):
         kind = "proxy"
-    elif ("alert" in detail and "certificate" in detail) or "wrong version number" in detail:
+    elif ("alert" in detail and "certificate" in detail) or any(words in detail for words in _TLS_WORDS):
         kind = "tls"
     message = {
         "timeout": f"no whole reply within the `timeout` of {timeout:g}s" if sent else f"timed out: {detail}",

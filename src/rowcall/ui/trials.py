@@ -40,6 +40,8 @@ class Preview:
     rows_path: str | None = None
     failures: list[FailedRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    shortfall: str | None = None
+    """Why paging could not get every row."""
     problem: RowcallError | None = None
 
 
@@ -194,6 +196,6 @@ def _look(job: Job, options: Options, box: Box, result: Preview) -> None:
     notes = [
         *(result.notes if box.kind == "input" else ()),
         *run.report.warnings,
-        *run.context.shortfalls[:1],
     ]
+    result.shortfall = next(map(mask, run.context.shortfalls), None)
     result.notes = list(map(mask, dict.fromkeys(notes)))

@@ -1,35 +1,28 @@
 """The settings of a call step."""
 
-import asyncio
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rowcall.engine.summary import count
 from rowcall.flow.reading import QUERIES, Column
 from rowcall.flow.sending import BODIES
 from rowcall.flow.steps import _PAGING_KEYS, Call, Paginate
 from rowcall.ui import columns as mapping
 from rowcall.ui.draft import Data, put, renamed, unused
 from rowcall.ui.graph import Box
-from rowcall.ui.trials import Trial, Unconfirmed
 from rowcall.ui.views import connections
+from rowcall.ui.views.detection import detect
 from rowcall.ui.views.forms import Form, choices_of, fields_of
 from rowcall.ui.views.kit import (
-    ask,
     button,
     choice,
     column_chips,
-    dialog,
     div,
     icon_button,
     labelled,
     prose,
-    sentence,
     text_box,
     tick,
-    toast,
     wrapping_box,
 )
 from rowcall.ui.views.session import Session
@@ -200,7 +193,7 @@ def _columns(session: Session, box: Box) -> None:
         with div("chips"):
             button(
                 "Detect fields",
-                partial(_detect, session),
+                partial(detect, session),
                 "small",
                 "frame_inspect",
                 disabled=not box.data.get("url") and not box.data.get("connection"),
@@ -240,48 +233,3 @@ def _column(name: str, column: Data, change: Callable[[str, Any], None]) -> None
         with labelled(label_of(key), fields[key].description, key):
             text_box(label_of(key), text(column.get(key)), partial(change, key))
     tick("Keep only the first of several values", bool(column.get("first")), partial(change, "first"))
-
-
-async def _detect(session: Session) -> None:
-    box, samples = session.box, dict[str, str]()
-    written = repr(box.data)
-    if used := [
-        name for name in session.preview.incoming if f"${{{name}}}" in written or f"${{{name}|" in written
-    ]:
-        with dialog("Detect fields") as asking:
-            prose(
-                "A few calls find the records, their fields and the paging. "
-                "They use the first rows, unless you give sample values."
-            )
-            for name in used:
-                with labelled(f"Sample {name}"):
-                    text_box(
-                        f"Sample {name}",
-                        "",
-                        partial(samples.__setitem__, name),
-                        placeholder="From the first rows",
-                    )
-            with div("actions"):
-                button("Cancel", asking.close)
-                button("Detect", partial(asking.submit, True), "primary", autofocus=True)
-        if not await asking:
-            return
-        samples = {name: samples.get(name, "") for name in used} if any(samples.values()) else {}
-    trial = Trial(session.draft.data, session.draft.origin, box)
-    session.loading = True
-    session.redraw()
-    try:
-        try:
-            found = await asyncio.to_thread(session.trials.detect, trial, samples)
-        except Unconfirmed as error:
-            if not await ask("Send real requests?", sentence(str(error)), "Send them"):
-                return
-            found = await asyncio.to_thread(session.trials.detect, replace(trial, send_writes=True), samples)
-        if session.graph.find(box.keys).data == box.data:
-            session.edit(lambda data: mapping.adopt(data, box.keys, found))
-            paging = f"paging by {found.paginate['type']}" if found.paginate else ""
-            toast(
-                "; ".join(filter(None, [f"found {count(len(found.fields), 'field')}", paging, *found.notes]))
-            )
-    finally:
-        session.changed()

@@ -21,7 +21,7 @@ def _caption(box: Box) -> tuple[str, str]:
             return "Generated rows", "Input"
         return text(data.get("path")) or ("Database query" if "database" in data else "No input"), "Input"
     if box.kind == "output":
-        return box.name or "Output", text(data.get("where")) or "Output"
+        return box.name or "No file yet", text(data.get("where")) or "Output"
     if box.kind == "call":
         url = text(data.get("url")).partition("?")[0]
         short = url.partition("://")[2].partition("/")[2] or url

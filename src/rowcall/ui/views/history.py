@@ -13,6 +13,7 @@ from rowcall.engine.progress import duration
 from rowcall.engine.summary import count
 from rowcall.ui import runs
 from rowcall.ui.runs import Record, Status
+from rowcall.ui.views.detection import find_paging
 from rowcall.ui.views.kit import Action, ask, blank, button, clickable, div, icon, prose, say, table, tag
 from rowcall.ui.views.session import Session
 
@@ -166,6 +167,10 @@ class History:
             button("Pause", record.pause, "", "pause", disabled=status.state == "pausing")
         elif status.state == "paused" or (status.state == "stopped" and status.report.get("calls")):
             button("Resume", again, "primary", "play_arrow")
+        elif status.state == "incomplete":
+            paged = [step["name"] for step in status.report["steps"] if step["pages"]]
+            for box in [box for box in self._session.graph.steps if box.name in paged][:1]:
+                button("Find the paging", partial(find_paging, self._session, box), "primary")
         elif status.state == "undecided":
             button("Go on from it", partial(again, resume=True), "primary")
             button("Start over", self._start_over)

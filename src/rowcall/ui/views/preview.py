@@ -8,6 +8,7 @@ from rowcall.ui.graph import Box
 from rowcall.ui.shown import Traffic
 from rowcall.ui.trials import SAMPLE, Unconfirmed
 from rowcall.ui.views import connections
+from rowcall.ui.views.detection import find_paging
 from rowcall.ui.views.kit import (
     blank,
     button,
@@ -123,6 +124,10 @@ def _notices(session: Session, box: Box) -> None:
                     button("Set up the login", partial(connections.open_for, session, step), "small")
                 elif policy == "fail" and first.status:
                     button("Keep failed rows", partial(_put, session, step, "on_error", "keep"), "small")
+    if preview.shortfall:
+        with notice("warn", preview.shortfall), div("chips"):
+            if box.kind == "call":
+                button("Find the paging", partial(find_paging, session, box), "small")
     for note in preview.notes:
         say("warn", note)
 

@@ -117,5 +117,7 @@ class Session:
             preview = await asyncio.to_thread(self.trials.preview, trial)
         finally:
             if not trial.stop.is_set():
+                if isinstance(preview.problem, Mistake):  # The last reply helps to mend a setting.
+                    preview.traffic = preview.traffic or self.preview.traffic
                 self.preview, self.loading = preview, False
                 self.redraw()

@@ -57,7 +57,7 @@ class Source:
                 if line:
                     button(
                         f"Show line {line}",
-                        lambda: editor.reveal_line(min(line, editor.value.count("\n") + 1)),
+                        lambda: editor.reveal_line(line),
                         "small",
                     )
         else:
