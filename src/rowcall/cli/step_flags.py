@@ -8,6 +8,7 @@ import click
 
 from rowcall.cli.running import flags, pairs
 from rowcall.errors import UsageError
+from rowcall.flow.sending import BODIES
 from rowcall.flow.steps import Call
 
 _NOT_FLAGS = {"url", "name", "from_", "test", "storage"}
@@ -94,7 +95,7 @@ def _value(name: str, value: Any) -> Any:
             is_file = name == "multipart" and text.startswith("@")
             fields.setdefault(key, []).append({"file": text[1:]} if is_file else text)
         return {key: texts if len(texts) > 1 else texts[0] for key, texts in fields.items()}
-    if isinstance(value, bool) or name == "json_" or _is_text(Call.model_fields[name].annotation):
+    if isinstance(value, bool) or name in BODIES or _is_text(Call.model_fields[name].annotation):
         return value
     return (
         structured(value, name)

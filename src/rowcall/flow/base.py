@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 
 
 class Model(BaseModel):
@@ -59,6 +59,14 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _settled(name: str) -> str:
+    """Loading fills in the placeholders of a value that is refused, and tries it again."""
+    if "${" in name:
+        raise ValueError("a name can use only `${param:NAME}` and `${env:NAME}`, and each needs a value")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_settled)]
 _TEXT_OR_NUMBER = WithJsonSchema({"type": ["string", "number"]})
 Seconds = Annotated[float, BeforeValidator(seconds), _TEXT_OR_NUMBER]
 Size = Annotated[int, BeforeValidator(size), _TEXT_OR_NUMBER]

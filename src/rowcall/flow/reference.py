@@ -48,7 +48,8 @@ def reference() -> str:
 def _choices(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return [f"`{value}`" for value in get_args(annotation)]
-    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+    members = () if get_origin(annotation) is dict else get_args(annotation)
+    return [choice for inner in members for choice in _choices(inner)]
 
 
 def _default(field: FieldInfo) -> str:

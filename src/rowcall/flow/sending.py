@@ -17,6 +17,17 @@ def _upper(value: Any) -> Any:
 Method = Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE", "HEAD"], BeforeValidator(_upper)]
 
 
+def _written(value: Any) -> Any:
+    if isinstance(value, list) or (isinstance(value, dict) and list(value) != ["jsonata"]):
+        raise ValueError(
+            "expected text, or `{jsonata: EXPRESSION}`. Put quotes around text with `{`, `[` or `: `"
+        )
+    return value
+
+
+Written = Annotated[str | dict[Literal["jsonata"], str], BeforeValidator(_written)]
+
+
 class Fields(Model):
     headers: dict[str, Any] = {}
     """Request headers, by name."""
@@ -63,10 +74,10 @@ class Sending(Fields):
     """A URL-encoded form body, by field."""
     multipart: dict[str, Annotated[list[Part], BeforeValidator(listed)]] | None = None
     """A multipart form body, by field: text, or `{file: PATH_OR_URL, filename, content_type}`."""
-    xml: str | None = None
-    """An XML body. Values are escaped."""
-    text: str | None = None
-    """A plain text body."""
+    xml: Written | None = None
+    """An XML body: text in which values are escaped, or `{jsonata: EXPRESSION}`, whose result is sent as it is."""
+    text: Written | None = None
+    """A plain text body: text with placeholders, or `{jsonata: EXPRESSION}` over the row."""
     file: Text | None = None
     """A body of raw bytes, from a path or a URL. A path from a cell stays inside the folder before it."""
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, PositiveInt, Tag, model_validator
 
-from rowcall.flow.base import Model, Seconds, Size, listed
+from rowcall.flow.base import Model, Name, Seconds, Size, listed
 from rowcall.flow.connection import Connection
 from rowcall.flow.reading import Reading
 from rowcall.flow.sending import Sending
@@ -138,8 +138,8 @@ class Named(Model):
 class Call(Reading, Connection, Sending, Named):
     """An API call for each row."""
 
-    connection: str | None = None
-    """The name of a connection in this flow, or of a shared one."""
+    connection: Name | None = None
+    """The name of a connection in this flow, or of a shared one. A parameter may give it."""
     on_error: Literal["fail", "skip", "keep"] = "fail"
     """A failed row stops the run, goes to a file of rejected rows, or stays with `status_code` and `error`."""
     paginate: Paginate | None = None

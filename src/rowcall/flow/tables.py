@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from rowcall.flow.base import Model, listed
+from rowcall.flow.base import Model, Name, listed
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "pipe": "|"}
 
@@ -53,7 +53,7 @@ class _Located(Model):
     """A database URL, such as `sqlite:///shop.db` or `postgresql://user@host/shop`."""
     storage: Storage | None = None
     """Settings of the object store that holds `path`."""
-    connection: str | None = None
+    connection: Name | None = None
     """The connection whose settings are used to reach `path`."""
 
     @model_validator(mode="before")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rowcall.errors import RowError, SettingError
-from rowcall.flow.sending import Part, Sending
+from rowcall.flow.sending import Part, Sending, Written
 from rowcall.request.message import Upload
 from rowcall.request.placeholders import Row, Scope, Several, joined
 from rowcall.request.row_query import Jsonata, compile_row_query
@@ -48,10 +48,22 @@ def compile_body(spec: Sending, scope: Scope, folder: Path, jsonata: Jsonata | N
     if spec.form is not None:
         return _encoded("application/x-www-form-urlencoded", compile_pairs(spec.form, scope))
     if spec.xml is not None:
-        return _encoded("text/xml; charset=utf-8", scope.text(spec.xml, _xml_text))
+        return _encoded("text/xml; charset=utf-8", _written("xml", spec.xml, scope, jsonata, _xml_text))
     if spec.text is not None:
-        return _encoded("text/plain; charset=utf-8", scope.text(spec.text))
+        return _encoded("text/plain; charset=utf-8", _written("text", spec.text, scope, jsonata, str))
     return None
+
+
+def _written(
+    key: str, body: Written, scope: Scope, jsonata: Jsonata | None, encode: Callable[[str], str]
+) -> Callable[[Row], str]:
+    if isinstance(body, str):
+        return scope.text(body, encode)
+    with _at(key, "jsonata"):
+        if not jsonata:
+            raise SettingError("this request cannot use JSONata")
+        make = compile_row_query(body["jsonata"], scope, jsonata)
+    return lambda row: text(make(row))
 
 
 @contextmanager

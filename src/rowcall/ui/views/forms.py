@@ -181,13 +181,15 @@ class Form:
                     and _flat(value)
                 ):
                     self._list(key, label, value, attributes)
-                elif Any in kinds or origins & {dict, list, tuple} or isinstance(value, dict | list):
+                elif isinstance(value, dict | list) or (
+                    Any in kinds or (origins & {dict, list, tuple} and key not in _LONG)
+                ):
                     self.structured(key, label)
                 else:
                     if info.json_schema_extra == {"format": "password"} and "${" not in text(value):
                         attributes["type"] = "password"
                     change = str if key in _LONG else str.strip
-                    convert = (lambda new: new or None) if kinds == [str] else _typed
+                    convert = (lambda new: new or None) if kinds == [str] or key in _LONG else _typed
                     text_box(
                         label,
                         text(value),
