@@ -5,6 +5,8 @@ from urllib.parse import parse_qsl
 
 import polars as pl
 from click.testing import CliRunner
+from werkzeug.http import parse_options_header
+from werkzeug.sansio.multipart import Data, Epilogue, Field, File, MultipartDecoder
 
 from rowcall.cli import commands
 from rowcall.flow.yaml import dump
@@ -45,6 +47,22 @@ def files_with(text):
 
 def form(seen):
     return dict(parse_qsl(seen.body.decode(), keep_blank_values=True))
+
+
+def parts(seen):
+    """The name, file name, content type and content of each part of a multipart body."""
+    decoder = MultipartDecoder(parse_options_header(seen.headers["content-type"])[1]["boundary"].encode())
+    decoder.receive_data(seen.body)
+    decoder.receive_data(None)
+    found = []
+    while not isinstance(event := decoder.next_event(), Epilogue):
+        if isinstance(event, Field | File):
+            found.append(
+                [event.name, getattr(event, "filename", None), event.headers.get("content-type"), b""]
+            )
+        elif isinstance(event, Data):
+            found[-1][3] += event.data
+    return list(map(tuple, found))
 
 
 class Issuer:
