@@ -15,9 +15,9 @@ from tests.support import write
 
 
 def cli(*args, code=0, stdin=None):
-    """The command in this process, which is much quicker than starting it."""
+    """The command in this process, which is much quicker than starting it. `code=None` takes any status."""
     done = CliRunner().invoke(commands, list(map(str, args)), input=stdin, catch_exceptions=False)
-    assert done.exit_code == code, done.output
+    assert code in (done.exit_code, None), done.output
     return done
 
 

@@ -14,8 +14,8 @@ def variable_of(name: str) -> str:
 
 
 def find_secret(name: str) -> str | None:
-    value = os.environ.get(variable_of(name))
-    return vault.read().secrets.get(name) if value is None else value
+    # A CI system gives a secret that it lacks as an empty variable.
+    return os.environ.get(variable_of(name)) or vault.read().secrets.get(name)
 
 
 def get_secret(name: str) -> str:

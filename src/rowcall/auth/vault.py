@@ -8,7 +8,7 @@ values, because keyrings cannot list their entries, and some hold too few bytes 
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
@@ -57,24 +57,23 @@ def path() -> Path:
 
 def keeper() -> Keeper | None:
     """Where the key is. None until something is stored."""
-    sealed = _sealed()
+    sealed = _current()
     return sealed.keeper if sealed else None
 
 
 def read() -> Contents:
-    sealed = _sealed()
+    sealed = _current()
     return _opened(sealed) if sealed else Contents()
 
 
 @contextmanager
 def changing() -> Iterator[Contents]:
     """The changes are on disk when the block ends. Other processes wait their turn."""
-    import filelock
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
     with using():
         home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with filelock.FileLock(home() / "secrets.lock", mode=0o600):
+        with _lock():
             sealed = _sealed()
             contents = _opened(sealed) if sealed else Contents()
             yield contents
@@ -93,6 +92,18 @@ def using() -> Iterator[None]:
             f"cannot use {error.filename or home()}: {error.strerror}. "
             "Set ROWCALL_HOME to a folder that you can write to"
         ) from None
+
+
+def _lock() -> AbstractContextManager[object]:
+    import filelock
+
+    return filelock.FileLock(home() / "secrets.lock", mode=0o600)
+
+
+def _current() -> _Sealed | None:
+    # Windows cannot replace a file that is being read. Elsewhere a reader needs no right to write.
+    with using(), _lock() if os.name == "nt" and path().exists() else nullcontext():
+        return _sealed()
 
 
 def _sealed() -> _Sealed | None:

@@ -40,7 +40,7 @@ def set_(name: str, extra: tuple[str, ...]) -> None:
         "file": f"in {home() / 'secrets.key'}, as there is no system keyring",
     }
     say(f"Stored {name}, encrypted. The key is {keepers[vault.keeper() or 'file']}.")
-    if store.variable_of(name) in os.environ:
+    if os.environ.get(store.variable_of(name)):
         say(f"{store.variable_of(name)} is set, and is used instead.")
 
 

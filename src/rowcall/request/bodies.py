@@ -76,6 +76,7 @@ def _at(*keys: str) -> Iterator[None]:
 
 def _part(name: str, part: Part, scope: Scope, folder: Path) -> Callable[[Row], Field]:
     with _at("multipart", name):
+        name = scope.constants.expand(name)
         filename, kind = scope.text(part.filename), scope.text(part.content_type)
         if part.file is not None:
             source = compile_source(part.file, scope, folder)

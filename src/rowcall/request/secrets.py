@@ -17,7 +17,7 @@ LATEST = 6
 MOST_SLOTS = 16
 
 _TELLING = 6
-_CUT = re.compile(r"\.\.\.|…|['\"]?(\n|\Z)")
+_CUT = re.compile(r"\.\.\.|…|['\"] |['\"]?(\n|\Z)")
 
 _CREDENTIAL = re.compile(
     r"(^|_)(auth|authorization|authentication|token|secret|passw(or)?d|passphrase|pwd|pass|credentials?|signature"
@@ -129,6 +129,12 @@ class Secrets:
             if len(values) > LATEST:
                 del values[next(iter(values))]
             self._gather()
+
+    def adopt(self, other: "Secrets") -> None:
+        """The tokens and cookies that another process of the run has met."""
+        for slot, values in other._passing.items():
+            for value in values:
+                self.add_passing(slot, value)
 
     def _gather(self) -> None:
         passing = (form for values in self._passing.values() for forms in values.values() for form in forms)

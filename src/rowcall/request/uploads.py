@@ -3,6 +3,7 @@
 import hashlib
 import io
 import mimetypes
+import os
 import re
 import stat
 from bisect import bisect_right
@@ -66,6 +67,17 @@ class Files:
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_Joined(self._pieces))
+
+    def changed(self) -> Path | None:
+        """A file that has gone, or has another size than it was measured at."""
+        for piece in self._pieces:
+            if isinstance(piece, Local):
+                try:
+                    if piece.path.stat().st_size != piece.size:
+                        return piece.path
+                except OSError:
+                    return piece.path
+        return None
 
     def with_text(self, name: str, value: str) -> "Files":
         if not self.boundary:
@@ -193,7 +205,9 @@ def compile_source(template: str, scope: Scope, folder: Path) -> Callable[[Row],
         relative = start + "".join(rest)
         shown = (named.parent / relative).as_posix()[:200]
         try:
-            path = (base / relative).resolve()
+            # Resolving a path such as \\host\share would make Windows call that host.
+            path = Path(os.path.normpath(base / relative))
+            path = (base / relative).resolve() if path.is_relative_to(base) else path
         except (OSError, ValueError, RuntimeError):
             raise RowError(f"{shown!r} is not a valid path") from None
         if not path.is_relative_to(base):
