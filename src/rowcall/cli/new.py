@@ -1,5 +1,6 @@
 """`rowcall new`."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -71,10 +72,10 @@ def new(
 
 def _command(subject: str | None) -> str:
     if subject and subject != "-":
-        return subject if subject.lstrip(" $\n").startswith(("curl ", "curl.exe ")) else _file(subject)
+        return subject if re.search(r"(?m)^[\s$]*curl(\.exe)?\s", subject) else _file(subject)
     if sys.stdin.isatty():
         say("Paste the curl command, then press Ctrl-D (on Windows, Ctrl-Z and Enter).")
-    return sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
+    return sys.stdin.buffer.read().decode("utf-8-sig", errors="surrogateescape")
 
 
 def _file(name: str) -> str:

@@ -4,17 +4,19 @@ import base64
 import json
 import re
 from collections import defaultdict
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote
 
 from rowcall.errors import UsageError
 from rowcall.flow.load import MAX_FILE, build
-from rowcall.importers.references import Data, literal, map_texts, slug, with_references
+from rowcall.importers.references import Data, exact, literal, map_texts, slug, with_references
 from rowcall.importers.words import VARIABLE, split
 from rowcall.request.urls import SCHEME, with_query
+from rowcall.values.json import spell_out_surrogates
 
 Options = dict[str, list[str]]
+MOST_WORDS = 2000
 
 _SHORT = {
     "X": "request",
@@ -144,6 +146,8 @@ def _template(text: str) -> str:
 def _options(words: list[str]) -> Options:
     if not words or words[0].lower() not in ("curl", "curl.exe"):
         raise UsageError("this is not a curl command. In a browser's network tab, choose Copy as cURL")
+    if len(words) > MOST_WORDS:
+        raise UsageError(f"the command has more than {MOST_WORDS:,} words, which is the limit")
     options: Options = defaultdict(list)
     left = words[:0:-1]
     while left:
@@ -203,7 +207,9 @@ def _take(headers: dict[str, str], name: str, *, keep: bool = False) -> str | No
 
 def _settings(options: Options, headers: dict[str, str]) -> Data:
     last = {name: values[-1] for name, values in options.items() if values}
-    tls: Data = {"ca": last.get("cacert"), "cert": last.get("cert"), "key": last.get("key")}
+    # The colon of a Windows drive does not start the password.
+    cert, password = [*re.split(r"(?<!^[A-Za-z]):|:(?![/\\])", last.get("cert", ""), maxsplit=1), ""][:2]
+    tls: Data = {"ca": last.get("cacert"), "cert": cert, "key": last.get("key"), "password": password}
     tls = {key: value for key, value in tls.items() if value} | (
         {"verify": False} if "insecure" in last else {}
     )
@@ -254,6 +260,16 @@ def _auth(last: dict[str, str], headers: dict[str, str]) -> Data | None:
 def _sending(options: Options, headers: dict[str, str], url: str) -> Data:
     step: Data = {}
     body, method = "&".join(options["body"]), "GET"
+    if (
+        sum(map(bool, [options["body"], options["form"] + options["form-string"], options["upload-file"]]))
+        > 1
+    ):
+        raise UsageError("the curl command has more than one kind of body: -d, -F and -T exclude each other")
+    files = options["body-file"] + options["upload-file"]
+    if files and (len(files) > 1 or len(options["body"]) > 1 or options["get"] or "-" in files):
+        raise UsageError("a flow can send one file as the whole body. Put the data itself in the command")
+    if options["json"] and not _take(headers, "accept", keep=True):
+        headers["Accept"] = "application/json"
     if options["get"]:
         step["url"] = with_query(url, body)
     elif options["form"] or options["form-string"]:
@@ -280,18 +296,34 @@ def _sending(options: Options, headers: dict[str, str], url: str) -> Data:
 
 def _body(body: str, kind: str) -> Data:
     if body.lstrip().startswith(("{", "[")):
-        try:
-            return {"json": json.loads(body, parse_float=Decimal, parse_constant=int, strict=False)}
-        except (ValueError, RecursionError):
-            return {"text": body}
+        return _json_body(body)
     if "urlencoded" in kind and all("=" in pair for pair in body.split("&")):
         try:
             return {"form": _grouped(parse_qsl(body, keep_blank_values=True, errors="strict"))}
         except UnicodeError:
             return {"text": body}
     if boundary := re.match(r'multipart/form-data;\s*boundary="?([^";]+)', kind):
-        return {"multipart": _grouped(list(map(_written_part, body.split(f"--{boundary[1]}")[1:-1])))}
+        if not (parts := body.split(f"--{boundary[1]}")[1:-1]):
+            raise UsageError("the multipart body has no parts. Give its fields with -F NAME=VALUE")
+        return {"multipart": _grouped(list(map(_written_part, parts)))}
     return {"xml" if "xml" in kind else "text": body}
+
+
+def _json_body(body: str) -> Data:
+    """As text, if data in a flow would not mean the same."""
+
+    def members(pairs: list[tuple[str, Any]]) -> Data:
+        if len(found := dict(pairs)) < len(pairs):
+            raise ValueError("a name is given twice")
+        return found
+
+    with suppress(ValueError, RecursionError):
+        data = json.loads(
+            body, parse_float=exact, parse_constant=int, object_pairs_hook=members, strict=False
+        )
+        if list(data) != ["jsonata"] and "\\u0000" not in body and spell_out_surrogates(body) == body:
+            return {"json": data}
+    return {"text": body}
 
 
 def _part(value: str) -> Any:
@@ -315,7 +347,11 @@ def _written_part(part: str) -> tuple[str, Any]:
     head, content = [*re.split(r"\r?\n\r?\n", part, maxsplit=1), ""][:2]
     names = dict(re.findall(r'\b(name|filename)="([^"]*)"', head))
     content = content.removesuffix("\n").removesuffix("\r")
-    return names.get("name", ""), {"file": names["filename"]} if names.get("filename") else content
+    kind = re.search(r"(?im)^content-type:(.+)", head)
+    named = {"content_type": kind[1].strip()} if kind else {}
+    if names.get("filename"):
+        return names.get("name", ""), {"file": names["filename"], **named}
+    return names.get("name", ""), {"text": content, **named} if named else content
 
 
 def _grouped(pairs: list[tuple[str, Any]]) -> Data:

@@ -2,14 +2,15 @@
 
 import json
 import os
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from rowcall.errors import UsageError
 from rowcall.flow.yaml import parse
+from rowcall.importers.references import exact
 from rowcall.tables.encoding import decode
+from rowcall.values.json import spell_out_surrogates
 
 MAX_BYTES = 50_000_000
 MAX_EXAMPLE = 2000
@@ -38,8 +39,8 @@ class Description:
             raise UsageError(f"{name} is larger than 50 MB, the limit for an OpenAPI file")
         text = decode(data, "auto", name=name)
         try:
-            root = json.loads(text, parse_float=Decimal)
-        except ValueError:
+            root = json.loads(spell_out_surrogates(text), parse_float=exact, parse_constant=str)
+        except (ValueError, RecursionError):
             root = parse(text, name)[0]
         if not isinstance(root, dict) or not root.keys() & {"openapi", "swagger"}:
             raise UsageError(f"{name} is not an OpenAPI description: it has no `openapi` or `swagger` key")

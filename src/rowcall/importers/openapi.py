@@ -68,7 +68,7 @@ def from_openapi(
 def _described(path: str | os.PathLike[str]) -> Iterator[Description]:
     try:
         yield Description(path)
-    except (AttributeError, TypeError, KeyError, IndexError, RecursionError) as error:
+    except (AttributeError, TypeError, KeyError, IndexError, ValueError, RecursionError) as error:
         raise UsageError(
             f"{path} does not follow the OpenAPI format ({error}). Check it with an OpenAPI validator"
         ) from None
@@ -100,13 +100,14 @@ class _Maker:
         chosen, resolved = self._chosen, self._description.resolved
         base_url = base_url or self._server()
         connection = {"base_url": base_url, **self._security(base_url)}
-        step: Data = {"name": slug(chosen.id).removesuffix("input") or "call", "connection": self._name}
+        called = slug(chosen.id)
+        step: Data = {"name": "call" if called in ("", "input") else called, "connection": self._name}
         listed = [*(self._item.get("parameters") or ()), *(self._operation.get("parameters") or ())]
         parameters = {(each["in"], text(each["name"])): each for each in map(resolved, listed)}
         step |= {} if chosen.method == "GET" else {"method": chosen.method}
         step["url"] = re.sub(
-            r"\{([^}]+)\}",
-            lambda name: self._refer(name[1], parameters.get(("path", name[1]), {})),
+            r"\{([^}]+)\}|\$(?=\{)",  # `$` and a placeholder would read as the escape `$${`
+            lambda name: self._refer(name[1], parameters.get(("path", name[1]), {})) if name[1] else "%24",
             chosen.path,
         )
         for (place, name), parameter in parameters.items():

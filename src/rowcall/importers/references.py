@@ -2,10 +2,13 @@
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 
 from rowcall.auth.store import find_secret, set_secret
+from rowcall.errors import UsageError
 from rowcall.request.placeholders import parse
 from rowcall.request.secrets import map_credentials, split_scheme
 
@@ -13,6 +16,7 @@ Data = dict[str, Any]
 
 
 def slug(text: str) -> str:
+    text = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
     return re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_").lower()[:80]
 
 
@@ -21,9 +25,17 @@ def literal(text: str) -> str:
     return text.replace("${", "$${")
 
 
+def exact(written: str) -> int | Decimal:
+    """A JSON number with a fraction or an exponent, as a value that a flow file can hold."""
+    if re.search(r"[eE][-+]?0*[1-9]\d{3}", written):
+        raise UsageError(f"the number {written[:40]} has too many digits for a flow file")
+    number = Decimal(written)
+    return number if "." in format(number, "f") else int(number)
+
+
 def map_texts(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, dict):
-        return {key: map_texts(value, change) for key, value in data.items()}
+        return {map_texts(key, change): map_texts(value, change) for key, value in data.items()}
     if isinstance(data, list):
         return [map_texts(item, change) for item in data]
     return change(data) if isinstance(data, str) else data

@@ -51,7 +51,7 @@ def split_scheme(name: str, value: str) -> tuple[str, str]:
 
 
 def map_credentials(
-    data: Any, change: Callable[[str, str], str], name: str = "", secret: bool = False
+    data: Any, change: Callable[[str, str], str], name: str = "", secret: bool = False, in_json: bool = False
 ) -> Any:
     """Flow data with `change(name, text)` in the place of each setting that holds a credential.
 
@@ -69,15 +69,20 @@ def map_credentials(
         return {
             key: value
             if key in skipped
-            else map_credentials(value, change, key, key in secrets or is_credential(str(key)))
+            else map_credentials(
+                value, change, key, key in secrets or is_credential(str(key)), in_json or key == "json"
+            )
             for key, value in data.items()
         }
     if isinstance(data, list):
-        return [map_credentials(item, change, name, secret) for item in data]
+        return [map_credentials(item, change, name, secret, in_json) for item in data]
     if isinstance(data, bool) or not isinstance(data, str | int):
         return data
     if secret:
-        return data if (changed := change(name, str(data))) == str(data) else changed
+        if (changed := change(name, str(data))) == str(data):
+            return data
+        # A secret is text, so the reference that replaces a number in a JSON body must say what it was.
+        return changed.replace("}", "|number}") if isinstance(data, int) and in_json else changed
     if isinstance(data, str) and name == "json" and data.lstrip().startswith("{"):
 
         def member(match: re.Match[str]) -> str:
