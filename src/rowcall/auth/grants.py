@@ -170,7 +170,10 @@ class OAuthGrant:
             state = "has a login that has run out" if old else "is not logged in"
             raise NotLoggedIn(f"the connection `{self._name}` {state}. {log_in}")
         advice = log_in if grant == "authorization_code" else "Check the client, or set a new `refresh_token`"
-        token = await self._exchange(send, {"grant_type": "refresh_token", "refresh_token": refresh}, advice)
+        # A login in a browser has had its scopes granted, and may have been given fewer than it asked for.
+        scope = self._scope if grant == "refresh_token" else ""
+        fields = {"grant_type": "refresh_token", "refresh_token": refresh, "scope": scope}
+        token = await self._exchange(send, fields, advice)
         token.refresh, token.account = token.refresh or refresh, old.account if old else ""
         return token
 
@@ -181,7 +184,7 @@ class OAuthGrant:
         fields |= {"state": state, "code_challenge": challenge, "code_challenge_method": "S256"}
         if self._scope:
             fields["scope"] = self._scope
-        page = urls.resolve(base_url.rstrip("/") + "/", self._get("authorize_url"))
+        page = urls.resolve(base_url.rstrip("/") + "/", self._get("authorize_url").lstrip("/"))
         return urls.with_query(page, urlencode(fields, quote_via=quote))
 
     async def redeem(self, send: Send, code: str, redirect_uri: str, verifier: str) -> Token:
@@ -207,6 +210,12 @@ class OAuthGrant:
             document = dict(parse_qsl(_body(reply))) if "access_token=" in _body(reply) else None
         if not document or not isinstance(value := document.get("access_token"), str) or not value:
             raise _without_token(f"the token call to {self.request.url}", "`access_token`", reply, document)
+        # Providers have many words for a bearer token, so only the types that are known to differ are refused.
+        if (kind := text(document.get("token_type"))).lower() in ("dpop", "mac", "pop", "n_a"):
+            message = (
+                f"{self.request.url} gave a token of the type {kind}, and only bearer tokens can be sent"
+            )
+            raise LoginFailed(message, "endpoint")
         token = _token(value, document.get("expires_in"), self._spec.lifetime)
         token.refresh = text(document.get("refresh_token")) or None
         return token
@@ -218,5 +227,5 @@ class OAuthGrant:
             request = request.with_header("Authorization", f"Basic {login}")
         else:
             fields = fields | {"client_id": client_id, "client_secret": secret}
-        body = urlencode({key: value for key, value in (self._extra | fields).items() if value})
+        body = urlencode({key: value for key, value in (*self._extra.items(), *fields.items()) if value})
         return msgspec.structs.replace(request, body=body.encode())

@@ -97,6 +97,8 @@ class BrowserLogin:
         """The address that the browser ended at, or the code alone. Any thread may call this."""
         text = text.strip()
         fields = dict(parse_qsl(text.partition("#")[0].rpartition("?")[2]))
+        if "://" in text and "code" in fields:
+            fields.setdefault("state", "")  # An address must show that it answers this login.
         self._answers.put(
             fields if fields.keys() & {"code", "error"} or "://" in text else {"code": unquote(text)}
         )

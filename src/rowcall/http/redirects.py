@@ -1,5 +1,7 @@
 """Following a redirect without taking credentials to another origin."""
 
+import re
+
 import msgspec
 
 from rowcall.errors import RowError
@@ -25,13 +27,18 @@ def redirected(request: Request, reply: Reply, *, keep_headers: bool) -> Request
     if not urls.same_origin(request.url, url):
         if request.url.lower().startswith("https:") and url.lower().startswith("http:") and keep_headers:
             raise RowError("a redirect leads from https to http, where the credentials would travel in clear")
-        following = request.with_url(url) if keep_headers else request.abroad(url)
+        following = _without(request, "host").with_url(url) if keep_headers else request.abroad(url)
     else:
         following = request.with_url(url)
     if request.method in ("GET", "HEAD") or not _turns_into_get(request, reply.status, url):
         return following
-    headers = tuple(pair for pair in following.headers if not pair[0].lower().startswith("content-"))
-    return msgspec.structs.replace(following, method="GET", headers=headers, body=None)
+    following = _without(following, "content-.*|(repr-)?digest|last-modified")
+    return msgspec.structs.replace(following, method="GET", body=None)
+
+
+def _without(request: Request, names: str) -> Request:
+    headers = tuple(pair for pair in request.headers if not re.fullmatch(names, pair[0].lower()))
+    return msgspec.structs.replace(request, headers=headers)
 
 
 def without_secrets(request: Request, secrets: Secrets) -> Request:

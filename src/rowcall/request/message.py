@@ -56,7 +56,7 @@ class Request(msgspec.Struct, gc=False):
 
     def abroad(self, url: str) -> "Request":
         """The same call to another origin, which gets nothing that was configured for this one."""
-        kept = ("user-agent", "accept", "content-type")
+        kept = ("user-agent", "accept", "content-type", "content-encoding")
         return Request(
             self.method, url, tuple(h for h in self.headers if h[0].lower() in kept), self.body, False
         )
