@@ -62,11 +62,11 @@ PAGING = {
 
 
 @contextmanager
-def serving(folder: Path) -> Iterator[str]:
+def serving(folder: Path, config: str = CONFIG) -> Iterator[str]:
     folder.chmod(0o755)  # nginx's workers drop root
     port = free_port()
     config = (
-        CONFIG.replace("FOLDER", str(folder)).replace("PORT", str(port)).replace("ITEM", json.dumps(ITEM))
+        config.replace("FOLDER", str(folder)).replace("PORT", str(port)).replace("ITEM", json.dumps(ITEM))
     )
     (folder / "nginx.conf").write_text(config)
     for size in (10, 100):
