@@ -21,7 +21,7 @@ class Model(BaseModel):
     )
 
 
-_QUANTITY = re.compile(r"\s*(\d+(?:\.\d+)?|\.\d+)?\s*([a-zA-Z]*)\s*")
+_QUANTITY = re.compile(r"\s*((?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?)?\s*([a-zA-Z]*)\s*")
 _SECONDS = {
     name: factor
     for names, factor in [
@@ -41,7 +41,7 @@ def _quantity(value: Any, units: dict[str, Any], expected: str) -> float:
     if isinstance(value, int | float | Decimal) and not isinstance(value, bool) and 0 <= value < 10**18:
         return float(value)
     match = _QUANTITY.fullmatch(value) if isinstance(value, str) and value.strip() else None
-    if not match or match[2].lower() not in units:
+    if not match or match[2].lower() not in units or float(match[1] or 1) >= 10**18:
         raise ValueError(f"expected {expected}")
     return float(match[1] or 1) * float(units[match[2].lower()])
 

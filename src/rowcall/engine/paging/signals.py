@@ -93,6 +93,7 @@ def next_in_link_header(value: str) -> str | None:
     for match in _LINK.finditer(value):
         parameters = [(name.lower(), quoted or bare) for name, quoted, bare in _PARAMETER.findall(match[2])]
         relation = next((found for name, found in parameters if name == "rel"), "")
+        relation = re.sub(r"\\(.)", r"\1", relation)
         if "next" in relation.lower().split() and ("results", "false") not in parameters:
             return match[1].strip()
     return None
