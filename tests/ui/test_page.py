@@ -1,11 +1,14 @@
 """The page's other screens, in a real browser."""
 
 import json
+import re
 import sqlite3
 import threading
+import time
 from pathlib import Path
 
 import polars as pl
+import pytest
 from playwright.sync_api import expect
 
 from rowcall.auth.store import get_secret, list_secrets
@@ -202,6 +205,16 @@ def test_a_run_outlives_tab_and_server_and_can_be_paused_retried_and_cancelled(s
         gate.set()
 
 
+def test_an_xml_body_is_kept_as_it_was_typed(page, serve):
+    lookup(serve(lambda seen: {"a": 1}).url, xml="<a/>")
+    open_flow(page, "job.yaml")
+    click(page, "API call: item")
+    click(page, "Body")
+    enter(page, "XML body", typed := "<a>\n  note: ${id} # one\n</a>")
+    click(page, "Save")
+    wait_until(lambda: load("job.yaml").flow.steps[0].xml == typed)
+
+
 def test_flows_from_curl_and_openapi(page, serve):
     api = serve(
         lambda seen: [{"pet": "Rex"}] if seen.headers.get("x-api-key") == TOKEN else Answer(None, 401)
@@ -227,19 +240,45 @@ def test_flows_from_curl_and_openapi(page, serve):
     }
     page.get_by_role("link", name="rowcall").click()
     click(page, "From an OpenAPI file")
+    drop(page.get_by_role("dialog"), "list.json", "{}")
+    expect(page.locator(".toast").last).to_have_text(
+        re.compile(r"^list\.json is not an OpenAPI", re.IGNORECASE)
+    )
     drop(page.get_by_role("dialog"), "zoo.json", json.dumps(description))
     click(page, "GET /animals")
     page.get_by_role("button", name="API call:").click()
     expect(problem(page)).to_contain_text("is not set")
     click(page, "Connections")
-    page.locator(".secret", has_text="Not set").get_by_role("button").click()
+    expect(page.locator(".secret", has_text="Not set").get_by_role("button")).to_be_visible()
+    click(page, "Build")
+    click(page, "Set the secret")
     enter(page, "Secret value", TOKEN)
     click(page, "Store")
-    expect(page.get_by_text("Not set", exact=True)).to_have_count(0)
-    click(page, "Build")
     shows(page, "pet")
+    click(page, "Connections")
+    expect(page.locator(".secret")).to_have_count(2)
+    expect(page.get_by_text("Not set", exact=True)).to_have_count(0)
     assert api.seen[-1].path == "/animals"
     assert list(map(get_secret, list_secrets())) == [TOKEN, TOKEN]
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "ndjson"])
+def test_a_million_rows_are_previewed_within_two_seconds(page, kind):
+    number = pl.int_range(10**6)
+    rows = pl.select(
+        id=number, name=pl.format("customer {}, in town {}", number, number % 999), total=number / 7
+    )
+    getattr(rows, f"write_{kind}")(f"million.{kind}")
+    write("job.yaml", f"input: million.{kind}\nsteps: [where: id > 5]\n")
+    page.reload()
+    link = page.get_by_role("link", name="job.yaml")
+    expect(link).to_be_visible()
+    started = time.monotonic()
+    link.click()
+    page.locator(".preview td").first.wait_for()
+    print(f"{kind}: {(seconds := time.monotonic() - started):.2f} s")
+    expect(column(page, 1)).to_have_text(list(map(str, range(10))))
+    assert seconds < 2
 
 
 def test_inputs_of_each_kind_branches_and_every_form(page, serve, tmp_path_factory):

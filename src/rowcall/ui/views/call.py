@@ -56,7 +56,7 @@ def draw(session: Session, box: Box) -> None:
         hint = (
             "Click a list in the reply"
             if not (found := session.preview.rows_path)
-            else f"Found: {found.removeprefix('$.')}"
+            else f"Found: {'the whole reply' if found == '$' else found.removeprefix('$.')}"
         )
         text_box(
             "Rows",

@@ -1,6 +1,7 @@
 """A flow's connections, and the secrets that they refer to."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from rowcall.auth.store import delete_secret, find_secret, list_secrets, set_secret
@@ -67,6 +68,31 @@ def _add(session: Session, step: Keys | None = None) -> None:
 def _show(session: Session, name: str) -> None:
     session.connection = name
     session.go("connections")
+
+
+async def ask_secret(name: str, then: Callable[[], object]) -> None:
+    given = {"name": name, "value": ""}
+
+    def store() -> None:
+        set_secret(given["name"].strip(), given["value"])
+        box.close()
+        then()
+
+    with dialog(f"Set the secret {name}" if name else "New secret") as box:
+        if not name:
+            with labelled("Name", "A flow refers to it as `${secret:NAME}`."):
+                text_box("Secret name", "", partial(given.__setitem__, "name"), autofocus=True)
+        with labelled("Value"):
+            text_box(
+                "Secret value",
+                "",
+                partial(given.__setitem__, "value"),
+                type="password",
+                autofocus=bool(name),
+            )
+        with div("actions"):
+            button("Cancel", box.close)
+            button("Store", store, "primary")
 
 
 def open_for(session: Session, step: Box) -> None:
@@ -141,35 +167,11 @@ class Connections:
                 tag("span", "grow", name, title=name)
                 if name in missing:
                     tag("span", "pill bad", "Not set")
-                icon_button("edit", f"Set {name}", partial(self._set_secret, name))
+                icon_button("edit", f"Set {name}", partial(ask_secret, name, session.redraw))
                 if name in stored:
                     icon_button("delete", f"Delete {name}", partial(self._delete_secret, name))
-        button("New secret", partial(self._set_secret, ""), "small quiet", "add")
+        button("New secret", partial(ask_secret, "", session.redraw), "small quiet", "add")
         return None
-
-    async def _set_secret(self, name: str) -> None:
-        given = {"name": name, "value": ""}
-
-        def store() -> None:
-            set_secret(given["name"].strip(), given["value"])
-            box.close()
-            self._session.redraw()
-
-        with dialog(f"Set the secret {name}" if name else "New secret") as box:
-            if not name:
-                with labelled("Name", "A flow refers to it as `${secret:NAME}`."):
-                    text_box("Secret name", "", partial(given.__setitem__, "name"), autofocus=True)
-            with labelled("Value"):
-                text_box(
-                    "Secret value",
-                    "",
-                    partial(given.__setitem__, "value"),
-                    type="password",
-                    autofocus=bool(name),
-                )
-            with div("actions"):
-                button("Cancel", box.close)
-                button("Store", store, "primary")
 
     async def _delete_secret(self, name: str) -> None:
         if await ask(

@@ -189,7 +189,7 @@ class History:
 
     async def _cancel(self, record: Record) -> None:
         text = "Nothing is written, and the next run starts over. A flow that changes data remembers what it has sent."
-        if await ask("Cancel this run?", text, "Discard the run"):
+        if await ask("Cancel this run?", text, "Discard the run", decline="Keep the run"):
             await asyncio.to_thread(record.cancel)
             self._session.redraw()
 
@@ -235,7 +235,15 @@ def _chart(history: list[tuple[float, int, int]]) -> dict[str, Any]:
     return {
         "animation": False,
         "grid": {"left": 44, "right": 20, "top": 30, "bottom": 24},
-        "legend": {"top": 0, "right": 0, "icon": "circle", "textStyle": {"color": _GREY}},
+        "legend": {
+            "top": 0,
+            "right": 0,
+            "icon": "circle",
+            "itemWidth": 10,
+            "itemGap": 18,
+            "textStyle": {"color": _GREY},
+        },
+        "textStyle": {"fontFamily": "Roboto"},
         "tooltip": {"trigger": "axis"},
         "xAxis": axis
         | {

@@ -9,7 +9,7 @@ from typing import Any
 
 from nicegui import ui
 
-from rowcall.errors import RowcallError
+from rowcall.errors import RowcallError, UsageError
 from rowcall.flow.tables import Source
 from rowcall.importers import Operation, openapi_operations
 from rowcall.tables.inputs import read_source
@@ -161,7 +161,10 @@ class _Operations:
 
     async def _take(self, file: Any) -> None:
         self._file = self._file.with_name(await keep_upload(file, self._file.parent))
-        self._operations = await asyncio.to_thread(openapi_operations, self._file)
+        try:
+            self._operations = await asyncio.to_thread(openapi_operations, self._file)
+        except UsageError as error:  # The user knows the file by its name, and not by where it is kept.
+            raise UsageError(str(error).replace(str(self._file), self._file.name)) from None
         self._drop.set_visibility(not self._operations)
         self._pane.redraw()
 

@@ -276,11 +276,11 @@ def dialog(title: str, classes: str = "") -> Iterator[ui.dialog]:
         yield box
 
 
-async def ask(title: str, text: str, *answers: str) -> str | None:
+async def ask(title: str, text: str, *answers: str, decline: str = "Cancel") -> str | None:
     with dialog(title) as box:
         prose(text)
         with div("actions"):
-            button("Cancel", box.close, autofocus=True)
+            button(decline, box.close, autofocus=True)
             for answer in answers:
                 button(
                     answer,

@@ -1,5 +1,6 @@
 """The selected box's live table, and beside it the request as sent and the reply."""
 
+import re
 from functools import partial
 
 from rowcall.engine.summary import count
@@ -104,6 +105,9 @@ def _notices(session: Session, box: Box) -> None:
                     partial(_put, session, box, "idempotent", True),
                     "small quiet",
                 )
+    elif secret := re.search(r"the secret `([^`]+)` is not set", str(preview.problem)):
+        with notice("bad", f"The secret `{secret[1]}` is not set."), div("chips"):
+            button("Set the secret", partial(connections.ask_secret, secret[1], session.changed), "small")
     elif preview.problem:
         say("bad", session.plainly(preview.problem))
     for step in box.lineage():
@@ -116,7 +120,7 @@ def _notices(session: Session, box: Box) -> None:
             )
             values = ", ".join(first.values.values())
             what = f"{count(len(failures), 'row')} failed in {step.name}" + (
-                f" ({values}{', and others' * (len(failures) > 1)})" if values else ""
+                f" ({values}{' and others' * (len(failures) > 1)})" if values else ""
             )
             kind = "warn" if policy == "fail" else "info"
             with notice(kind, f"{what}. {fate}\n{first.message}"), div("chips"):
