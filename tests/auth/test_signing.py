@@ -28,7 +28,8 @@ from tests.support import write
 )
 def test_a_password_gets_in_and_a_wrong_one_does_not(httpbin, kind, path):
     auth = {"type": kind, "username": "user", "password": "pass word"}
-    table = rowcall.lookup(ids(5), f"{httpbin}/{path}?id=${{id}}", auth=auth)
+    # A header tells the rows apart, as httpbin fails on a Digest request that has a query.
+    table = rowcall.lookup(ids(5), f"{httpbin}/{path}", headers={"X-Id": "${id}"}, auth=auth)
     assert table["authenticated"].to_list() == [True] * 5
     with pytest.raises(RunStopped, match="HTTP 401"):
         rowcall.fetch(f"{httpbin}/{path}", auth=auth | {"password": "wrong"})

@@ -23,7 +23,7 @@ def shown_url(url: str, mask: Mask) -> str:
 def shown_header(name: str, value: str, mask: Mask) -> str:
     if name.lower() == "cookie":
         return re.sub(r"=[^;]*", "=***", mask(value))
-    if is_credential(name) and not name.lower().endswith("-authenticate"):
+    if is_credential(name) and not name.lower().endswith(("-authenticate", "-allow-credentials")):
         return mask(split_scheme(name, value)[0]) + "***"
     return mask(value)
 
