@@ -22,13 +22,13 @@ from tests.support import write
     ("kind", "path"),
     [
         ("basic", "basic-auth/user/pass word"),
-        ("digest", "digest-auth/auth/user/pass word"),
-        ("digest", "digest-auth/auth/user/pass word/SHA-256"),
+        ("digest", "digest-auth/auth/user/pass-word"),
+        ("digest", "digest-auth/auth/user/pass-word/SHA-256"),
     ],
 )
 def test_a_password_gets_in_and_a_wrong_one_does_not(httpbin, kind, path):
-    auth = {"type": kind, "username": "user", "password": "pass word"}
-    # A header tells the rows apart, as httpbin fails on a Digest request that has a query.
+    auth = {"type": kind, "username": "user", "password": re.search("pass.word", path)[0]}
+    # A header tells the rows apart. httpbin cannot check Digest for a URL with a query or an escape.
     table = rowcall.lookup(ids(5), f"{httpbin}/{path}", headers={"X-Id": "${id}"}, auth=auth)
     assert table["authenticated"].to_list() == [True] * 5
     with pytest.raises(RunStopped, match="HTTP 401"):
