@@ -11,6 +11,8 @@ from urllib.parse import quote
 
 import pytest
 
+from rowcall.engine.login import begin_login
+from rowcall.engine.probe import find_connection
 from rowcall.flow.yaml import dump
 from tests.auth.support import all_files, cli, parts, write_flow
 from tests.servers.api import Answer
@@ -37,6 +39,9 @@ LOGINS = {
     "client": {"auth": OAUTH},
     "password": {"auth": OAUTH | {"grant": "password", "username": "reports", "password": SECRET}},
     "refresh": {"auth": OAUTH | {"grant": "refresh_token", "refresh_token": SECRET, "client_in": "body"}},
+    "browser": {
+        "auth": OAUTH | {"grant": "authorization_code", "authorize_url": "a", "redirect_uri": "app:done"}
+    },
     "oauth1": {
         "auth": {"type": "oauth1", "consumer_key": "app-key", "consumer_secret": SECRET, "token": TOKEN}
         | {"signature_method": "PLAINTEXT", "in": "query"}
@@ -82,6 +87,7 @@ def test_a_marked_secret_is_in_no_output_log_or_file(serve, tls, login):
     def handler(seen):
         if seen.path == "/token" and not now["at login"]:
             tokens = {"access_token": TOKEN, "refresh_token": f"refresh-{TOKEN}"}
+            tokens |= {"expires_in": 0.001} if b"code_verifier" in seen.body else {}
             return Answer(tokens, headers={"Set-Cookie": f"s=cookie-{TOKEN}"})
         return {"n": 1, "echo": _echo(seen)} if seen.last == "0" else FAILURES[now["failure"]](seen)
 
@@ -115,6 +121,12 @@ def test_a_marked_secret_is_in_no_output_log_or_file(serve, tls, login):
         }
         flow = write_flow(connection, 2, on_error=("fail", "keep", "skip")[number % 3], **step)
         cli("login", "api", "--forget")
+        if login == "browser" and not keys:
+            now["at login"] = False
+            with begin_login("api", find_connection("api")) as pending:
+                pending.paste(f"code-{TOKEN}")
+                pending.wait()
+            now["at login"] = at_login
         run = cli("run", flow, "-v", "--fresh", "--report", "report.json", code=None)
         assert run.exit_code or json.loads(Path("report.json").read_text())["failures"], run.output
         shown = [run, cli("test", "api", "-v", code=None), cli("preview", flow, "--curl")]
