@@ -6,6 +6,18 @@ class RowcallError(Exception):
 
     exit_code = 1
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return in_pieces(self)
+
+
+def in_pieces(error: Exception) -> tuple[object, ...]:
+    """For pickle, which would otherwise hand the finished message to `__init__`."""
+    return _rebuilt, (type(error), error.args), vars(error)
+
+
+def _rebuilt(kind: type[Exception], arguments: tuple[object, ...]) -> Exception:
+    return kind.__new__(kind, *arguments)
+
 
 class UsageError(RowcallError):
     """The command, flow or input is wrong."""
@@ -19,6 +31,13 @@ class SettingError(UsageError):
     def __init__(self, message: str, *keys: str | int) -> None:
         super().__init__(message)
         self.keys = keys
+
+
+class MissingExtra(UsageError):
+    def __init__(self, what: str, extra: str) -> None:
+        super().__init__(
+            f'{what} needs the `{extra}` extra. In the folder of rowcall\'s source, run: pip install ".[{extra}]"'
+        )
 
 
 class RunStopped(RowcallError):

@@ -19,8 +19,15 @@ LONG = "0.1234567890123456789012345"
 def settled(*chunks, taken=()):
     schema = Schema()
     frames = [flatten(chunk) for chunk in chunks]
+    merged = Schema()
     for frame in frames:
         schema.add(frame)
+        (alone := Schema()).add(frame)
+        merged.merge(alone)
+    assert (list(merged.dtypes().items()), merged.json_keys()) == (
+        list(schema.dtypes().items()),
+        schema.json_keys(),
+    )
     table = pl.concat([schema.settle(frame) for frame in frames])
     names = schema.names(taken)
     return table.rename({key: names[key] for key in table.columns}), {

@@ -27,6 +27,7 @@ from rowcall.values.json import dumps
 
 F = TypeVar("F", bound=Callable[..., Any])
 ROWS_ON_SCREEN = 200
+_WHERE = ("processes", "cluster")
 
 
 def flags(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -54,6 +55,16 @@ run_flags: Callable[[Any], Any] = flags(
     click.option("--full", is_flag=True, help="Ignore where `incremental` got to, and fetch everything."),
     click.option("--max-calls", type=click.IntRange(0), metavar="N", help="Stop, resumable, after N calls."),
     click.option(
+        "--processes",
+        type=click.IntRange(1),
+        default=1,
+        metavar="N",
+        help="Spread the work over N processes.",
+    ),
+    click.option(
+        "--cluster", metavar="ADDRESS", help="Spread the work over a Dask cluster: tcp://HOST:PORT."
+    ),
+    click.option(
         "--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the summary as JSON."
     ),
     click.option(
@@ -78,7 +89,7 @@ def options_of(given: dict[str, Any]) -> Options:
     return Options(
         **{
             name: given[name]
-            for name in ("start", "end", "retry_failed", "retry_unknown", "full", "max_calls")
+            for name in ("start", "end", "retry_failed", "retry_unknown", "full", "max_calls", *_WHERE)
             if name in given
         },
         resume=True if given.get("resume") else False if given.get("fresh") else None,

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import click
 
-from rowcall.errors import UsageError
+from rowcall.errors import MissingExtra
 
 
 @click.command()
@@ -14,9 +14,7 @@ from rowcall.errors import UsageError
 def ui(port: int, browser: bool) -> None:
     """Build, preview and run the flows of this folder in a browser. Only this machine can reach the page."""
     if not find_spec("nicegui"):
-        raise UsageError(
-            'the web page needs the `ui` extra. In the folder of rowcall\'s source, run: pip install ".[ui]"'
-        )
+        raise MissingExtra("the web page", "ui")
     from rowcall.ui.server import serve
 
     def ready(address: str, once: str) -> None:

@@ -82,7 +82,7 @@ class Batcher:
 
     def single(self, row: Row) -> tuple[Request, bytes]:
         """The request for a batch of this row alone, and the row's key."""
-        request = self._build([row])
+        request = self.build([row])
         return request, derived(
             self._caller.key(request), self._label + dumps([cell(row) for cell in self._cells])
         )
@@ -95,7 +95,7 @@ class Batcher:
         finally:
             self._rows.pop(key, None)
 
-    def _build(self, rows: list[Row]) -> Request:
+    def build(self, rows: list[Row]) -> Request:
         return self._builder.build([Several(column) for column in zip(*rows, strict=True)])
 
     async def _ask(self, request: Request, keys: Sequence[bytes], read: Read) -> Answer:
@@ -126,7 +126,7 @@ class Batcher:
         outcomes: list[Reply | Failed]
         sent = False
         try:
-            request = self._build([member.row for member in members])
+            request = self.build([member.row for member in members])
             sent = True
             keys = [member.key for member in members]
             reply, page = await self._caller.attempt(request, keys, self._whole.read, store=False)

@@ -85,7 +85,8 @@ class Caller:
         self._flying: dict[bytes, list[Task]] = {}
         self._repeated: dict[bytes, tuple[Read, Answer]] = {}
         self._repeated_size = self._streak = 0
-        self._merges = step.dedupe and not step.writes
+        self.merges = step.dedupe and not step.writes
+        """Identical requests share one answer."""
         self._redo = context.options.retry_failed or (step.on_error == "fail" and not self._once)
         self._headers = builder.fixed_headers
         self._reads = not step.writes
@@ -117,7 +118,7 @@ class Caller:
     def key(self, request: Request) -> bytes:
         """Call it once for each row, in order."""
         key = self.identity(request)
-        return key if self._merges else derived(key, b"%d" % self._context.occurrences.count(key))
+        return key if self.merges else derived(key, b"%d" % self._context.occurrences.count(key))
 
     def stored(self, key: bytes) -> bool:
         """An earlier run got this answer."""
@@ -172,7 +173,7 @@ class Caller:
             ]
         if not answer and again and not entry.fresh:
             return None
-        if entry.fresh:
+        if entry.fresh and not entry.salvaged:
             self._report.duplicates += 1
         else:
             self._report.resumed += 1
@@ -230,7 +231,7 @@ class Caller:
             except Failed:
                 raise
             except LoginFailed as error:
-                self._context.credentials_failed |= error.fault == "credentials"
+                self.blame(error)
                 raise
             except (Unanswered, RowError) as fault:
                 verdict = self._judge.fault(fault)
@@ -250,6 +251,9 @@ class Caller:
                 )
                 self.backing_off -= 1
             self._report.retries += 1
+
+    def blame(self, error: LoginFailed) -> None:
+        self._context.credentials_failed |= error.fault == "credentials"
 
     async def _intend(self, keys: Sequence[bytes]) -> None:
         for key in keys:

@@ -22,6 +22,7 @@ from rowcall.reply.message import Page, Reply
 from rowcall.reply.reader import Reader, SavePath
 from rowcall.request.address import compile_address
 from rowcall.request.builder import Builder
+from rowcall.request.message import Request
 from rowcall.request.placeholders import Row, Scope
 from rowcall.request.urls import same_origin
 from rowcall.values.json import text
@@ -38,6 +39,9 @@ class CallStep:
         self.context = context
         self.report = report
         self.step = step
+        self.parent = parent
+        self.pager: Pager | None = None
+        self.fixed_columns = dict(context.session.constants.columns)
         self.scope = scope = Scope(context.session.constants, step.batch.separator if step.batch else None)
         named = _without_foreign_credentials(places.connection(step.connection), step, context)
         self.connection = named.under(step)
@@ -57,6 +61,7 @@ class CallStep:
             )
         self.api = step.connection or self.builder.home or report.name
         self.caller = Caller(context, report, step, self.api, self.connection, self.builder)
+        self.request_of: Callable[[Row], Request] = self.builder.build
         self.key_of: Callable[[Row], bytes] = lambda row: self.caller.key(self.builder.build(row))
         self.paginate = step.paginate or Paginate.model_construct(
             type="auto" if report.kind == "import" else "none"
@@ -91,6 +96,7 @@ class CallStep:
         batcher = Batcher(
             self.context, self.report, self.step, self.scope, self.builder, self.caller, readers
         )
+        self.request_of = lambda row: batcher.build([row])
         self.key_of = lambda row: batcher.single(row)[1]
         return batcher.work, batcher.stalled
 
@@ -159,7 +165,8 @@ class CallStep:
         return Pager(self.context, self.report, self.step, rules, caller, self.reader)
 
     def _paged(self, read_for: Callable[[Row], Read]) -> Work:
-        pager, build = self._pager(self.caller), self.builder.build
+        self.pager = pager = self._pager(self.caller)
+        build = self.builder.build
         if not self.step.incremental:
             return lambda row, offer: pager.walk(build(row), read_for(row), offer)
         from rowcall.engine.incremental import Increments, Sieve

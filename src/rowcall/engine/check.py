@@ -69,8 +69,8 @@ async def _count(call: CallStep, estimate: Estimate) -> None:
             message = call.context.secrets.mask(str(error))
             estimate.first_invalid = estimate.first_invalid or f"input row {number}: {message}"
 
-    async for _, rows in call.stage.segments():
-        for row in rows:
+    async for span in call.stage.spans():
+        for row in span.rows:
             number += 1
             see(row)
     step = call.step

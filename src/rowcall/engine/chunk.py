@@ -14,16 +14,16 @@ NO_RECORDS: Sequence[Any] = ()
 
 class Chunk:
     __slots__ = (
-        *("blocks", "closed", "errors", "filler", "first", "number", "opened", "records"),
+        *("blocks", "closed", "errors", "filler", "first", "numbers", "opened", "records"),
         *("rejected", "segment", "segments", "size", "statuses", "unfinished"),
     )
 
-    def __init__(self, segment: int, first: int, number: int, opened: float) -> None:
+    def __init__(self, segment: int, first: int, numbers: Sequence[int], opened: float) -> None:
         self.segment = segment
         self.first = first
         """The place of its first row in the parent's segment."""
-        self.number = number
-        """The place of its first row in the parent's table."""
+        self.numbers = numbers
+        """The places of its rows in the parent's table."""
         self.opened = opened
         self.records: list[Sequence[Any]] = []
         self.statuses: dict[int, int | None] = {}

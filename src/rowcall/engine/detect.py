@@ -118,7 +118,7 @@ class _Detective:
     async def run(self) -> None:
         call, answers, failure = self._call, [], None
         await call.stage.wait_for_columns()
-        async for _, rows in call.stage.segments():
+        async for *_, rows in call.stage.spans():
             for row in islice(rows, SAMPLE_ROWS):
                 try:
                     request = call.builder.build(row)

@@ -1,7 +1,9 @@
 """The table between two steps. It grows by segments, in order, and the next step reads it while it does."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import copy
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 
@@ -42,6 +44,13 @@ class Feed:
     def table(self) -> Table:
         raise NotImplementedError
 
+    def excerpt(self, segments: Collection[int]) -> Self:
+        """Once `done`: a copy for another process, which has the `cells` and `frame` of these segments."""
+        part = copy.copy(self)
+        del part.changed
+        part.heights = []
+        return part
+
     def finish(self) -> None:
         self.done = True
         self.changed.fire()
@@ -61,14 +70,22 @@ class Given(Feed):
         self.look_ahead: Callable[[], None] = lambda: None
         """Works out as much of the table as can be known by now."""
         self._shelf = shelf
-        self._blocks: list[Block] = []
-        self._source = Table(pl.Schema(), lambda: iter(()))
+        self._blocks: dict[int, Block] = {}
+        self._source = Table(pl.Schema(), _no_frames)
 
-    def fill(self, table: Table) -> None:
-        self._source = table
-        self._blocks = [self._shelf.put(frame) for frame in table.frames() if frame.height]
-        self.heights = [block.height for block in self._blocks]
+    def fill(self, table: Table, blocks: list[Block] | None = None) -> None:
+        """`blocks` are the table's rows, where they are on a shelf already."""
+        self._source = replace(table, frames=_no_frames)
+        blocks = blocks or [self._shelf.put(frame) for frame in table.frames() if frame.height]
+        self._blocks = dict(enumerate(blocks))
+        self.heights = [block.height for block in blocks]
         self.finish()
+
+    def excerpt(self, segments: Collection[int]) -> Self:
+        part = super().excerpt(segments)
+        del part.look_ahead
+        part._blocks = {segment: self._blocks[segment] for segment in segments}
+        return part
 
     def names(self) -> list[str]:
         return self._source.schema.names() if self.done else self.expected or []
@@ -88,9 +105,11 @@ class Given(Feed):
         return self._blocks[segment].load()
 
     def table(self) -> Table:
-        source = self._source
-        frames = lambda: (block.load() for block in self._blocks)  # noqa: E731
-        return Table(source.schema, frames, source.from_reply, source.json_text)
+        return replace(self._source, frames=lambda: (block.load() for block in self._blocks.values()))
+
+
+def _no_frames() -> Iterator[pl.DataFrame]:
+    return iter(())
 
 
 class Segment(NamedTuple):
@@ -110,25 +129,38 @@ class Joined(Feed):
         self._parent = parent
         self._outcome = OUTCOME if outcome else ()
         self._declared = declared is not None
-        self._schema = Schema()
-        self._segments: list[Segment] = []
+        self.schema = Schema()
+        self.segments: dict[int, Segment] = {}
         self._inherited: tuple[int, pl.DataFrame] | None = None
         self._inherited_cells: dict[str, tuple[int, list[Any]]] = {}
         if declared is not None:
-            self._schema.add(declared)
+            self.schema.add(declared)
 
     def add(self, segment: Segment) -> None:
-        self._schema.add(segment.own.load())
-        self._segments.append(segment)
-        self.heights.append(segment.links.height)
+        self.schema.add(segment.own.load())
+        self.extend([segment])
+
+    def extend(self, segments: Collection[Segment], schema: Schema | None = None) -> None:
+        """`schema` is that of the segments, which then need not be read."""
+        if schema:
+            self.schema.merge(schema)
+        self.segments.update(enumerate(segments, len(self.heights)))
+        self.heights += [segment.links.height for segment in segments]
         self.changed.fire()
+
+    def excerpt(self, segments: Collection[int]) -> Self:
+        part = super().excerpt(segments)
+        part.segments = {segment: self.segments[segment] for segment in segments}
+        part._parent = self._parent.excerpt({each.parent for each in part.segments.values()})
+        part._inherited, part._inherited_cells = None, {}
+        return part
 
     def _new_names(self) -> tuple[dict[str, str], dict[str, str]]:
         """For the keys of the replies, and for the outcome. The outcome has first choice."""
         taken = self._parent.names()
         outcome = name_keys(map(key_of, self._outcome), taken)
-        names = self._schema.names([*taken, *outcome.values()])
-        return {key: names[key] for key in (self._schema.dtypes() if self.done else names)}, outcome
+        names = self.schema.names([*taken, *outcome.values()])
+        return {key: names[key] for key in (self.schema.dtypes() if self.done else names)}, outcome
 
     def names(self) -> list[str]:
         if not self._parent.all_named():
@@ -140,7 +172,7 @@ class Joined(Feed):
         return self._parent.all_named() and (self.done or self._declared)
 
     def cells(self, segment: int, name: str) -> list[Any]:
-        parent, links, own = self._segments[segment]
+        parent, links, own = self.segments[segment]
         if name in self._parent.names():
             if self._inherited_cells.get(name, (None,))[0] != parent:
                 self._inherited_cells[name] = parent, self._parent.cells(parent, name)
@@ -154,13 +186,13 @@ class Joined(Feed):
         return [None] * links.height
 
     def frame(self, segment: int) -> pl.DataFrame:
-        parent, links, own = self._segments[segment]
+        parent, links, own = self.segments[segment]
         if not self._inherited or self._inherited[0] != parent:
             self._inherited = parent, self._parent.frame(parent)
         inherited, link = self._inherited[1], links.load()
         columns = inherited[link.get_column("row")].to_dict() if inherited.width else {}
         own_names, outcome = self._final_names
-        columns |= {own_names[series.name]: series for series in self._schema.settle(own.load())}
+        columns |= {own_names[series.name]: series for series in self.schema.settle(own.load())}
         columns |= {name: link.get_column(key) for key, name in outcome.items()}
         return pl.DataFrame(columns or None, height=links.height)
 
@@ -170,15 +202,15 @@ class Joined(Feed):
 
     def table(self) -> Table:
         parent, (own, outcome) = self._parent.table(), self._final_names
-        schema = dict(parent.schema) | {own[key]: dtype for key, dtype in self._schema.dtypes().items()}
+        schema = dict(parent.schema) | {own[key]: dtype for key, dtype in self.schema.dtypes().items()}
         schema |= dict(zip(outcome.values(), (pl.Int64(), pl.String()), strict=False))
 
         def frames() -> Iterator[pl.DataFrame]:
-            return gathered(map(self.frame, range(len(self._segments))))
+            return gathered(map(self.frame, self.segments))
 
         return Table(
             pl.Schema(schema),
             frames,
             parent.from_reply.union(own.values(), outcome.values()),
-            parent.json_text.union(own[key] for key in self._schema.json_keys()),
+            parent.json_text.union(own[key] for key in self.schema.json_keys()),
         )

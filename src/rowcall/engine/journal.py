@@ -3,14 +3,18 @@
 The file is MAGIC and then records: checksum, key, fate, length, payload. The last record of a key counts.
 A kill can leave a torn record only at the end, and opening cuts that off. After a failed write the journal
 takes no more, since a torn record in the middle would hide those behind it.
+
+Each task on a worker writes a *part*: a file of the same form, all of whose records are newer than the journal's.
 """
 
 import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import IO, NamedTuple, NoReturn
 from zlib import crc32
 
+import filelock
 import msgspec
 
 from rowcall.engine.index import Index
@@ -23,6 +27,9 @@ from rowcall.request.secrets import Secrets
 MAGIC = b"rowcall journal 1\n"
 _HEAD = struct.Struct("<I16sBI")
 _LENGTH_BITS = 25
+PARTS = "journal-*.part"
+PART_PATIENCE = 150
+"""Seconds. A worker whose client has died holds its part until its calls in flight end."""
 
 ANSWERED = 1
 FAILED = 2
@@ -40,70 +47,105 @@ class Entry(NamedTuple):
     payload: bytes
     fresh: bool
     """It is from this run."""
+    salvaged: bool = False
+    """It is from a worker that was lost."""
 
     def failure(self) -> tuple[int | None, str]:
         status, message = msgspec.msgpack.decode(self.payload) if self.payload else (None, "")
         return status, message
 
 
+def records(path: Path, start: int = 0) -> Iterator[tuple[bytes, int, bytes]]:
+    """The key, fate and payload of each whole record, from the first or from the one at `start`."""
+    with path.open("rb", buffering=2**20) as file:
+        if (magic := file.read(len(MAGIC))) != MAGIC:
+            if magic.startswith(MAGIC[:-2]) and len(magic) == len(MAGIC):
+                raise UsageError(f"{path} is from a newer rowcall. Upgrade, or start over with --fresh")
+            return
+        file.seek(max(start, len(MAGIC)))
+        while len(head := file.read(_HEAD.size)) == _HEAD.size:
+            checksum, key, fate, length = _HEAD.unpack(head)
+            if not fate or length >> _LENGTH_BITS:
+                return
+            if len(payload := file.read(length)) < length or crc32(payload, fate) != checksum:
+                return
+            yield key, fate, payload
+
+
+def scan(path: Path, index: Index, start: int = 0) -> int:
+    """Index the records from `start` on, and give their end."""
+    end = max(start, len(MAGIC))
+    for key, _, payload in records(path, start):
+        index.set(key, end << _LENGTH_BITS | len(payload))
+        end += _HEAD.size + len(payload)
+    return end
+
+
+def entry_at(file: IO[bytes], place: int, key: bytes, fresh_from: int) -> Entry | None:
+    """`place` is what an index holds for `key`."""
+    start, length = divmod(place, 1 << _LENGTH_BITS)
+    file.seek(start)
+    record = file.read(_HEAD.size + length)
+    _, found, fate, _ = _HEAD.unpack_from(record)
+    return Entry(fate, record[_HEAD.size :], start >= fresh_from) if found == key and fate != OPEN else None
+
+
+def part_lock(part: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(part.with_suffix(".lock"), timeout=PART_PATIENCE)
+
+
 class Journal:
-    def __init__(self, folder: Path, secrets: Secrets, salt: bytes, loop: Loop) -> None:
+    def __init__(
+        self, folder: Path, secrets: Secrets, salt: bytes, loop: Loop, name: str = "journal"
+    ) -> None:
         self.index = Index()
         self.packer = Packer(folder, secrets, salt)
-        self._path = path = folder / "journal"
+        self.path = path = folder / name
         self._loop = loop
         self._broken: OSError | None = None
         try:
             self._writer = path.open("ab", buffering=2**18)
             self._reader = path.open("rb", buffering=0)
-            self._start = self._end = self._flushed = self._synced = self._scan()
+            self._end = self._flushed = self._synced = scan(path, self.index)
+            self._writer.truncate(0 if self._end == len(MAGIC) else self._end)
+            if self._end == len(MAGIC):
+                self._writer.write(MAGIC)
+                self._writer.flush()
         except OSError as error:
             self._fail(error)
+        if name == "journal":
+            self.absorb()
+        self.start = self._end
+        """Where this run's records begin."""
 
     @property
     def resumed(self) -> bool:
-        return self._start > len(MAGIC)
+        return self.start > len(MAGIC)
 
     @property
     def empty(self) -> bool:
-        return self._end == len(MAGIC)
+        return self._end == len(MAGIC) and not any(self.path.parent.glob(PARTS))
 
-    def _scan(self) -> int:
-        with self._path.open("rb", buffering=2**20) as file:
-            magic = file.read(len(MAGIC))
-            if magic != MAGIC and magic.startswith(MAGIC[:-2]) and len(magic) == len(MAGIC):
-                raise UsageError(f"{self._path} is from a newer rowcall. Upgrade, or start over with --fresh")
-            end = len(MAGIC) if magic == MAGIC else 0
-            while end and len(head := file.read(_HEAD.size)) == _HEAD.size:
-                checksum, key, fate, length = _HEAD.unpack(head)
-                if (
-                    not fate
-                    or length >> _LENGTH_BITS
-                    or crc32(payload := file.read(length), fate) != checksum
-                ):
-                    break
-                if len(payload) < length:
-                    break
-                self.index.set(key, end << _LENGTH_BITS | length)
-                end += _HEAD.size + length
-        self._writer.truncate(end)
-        if not end:
-            self._writer.write(MAGIC)
-            self._writer.flush()
-        return end or len(MAGIC)
+    def absorb(self) -> None:
+        """Move the records of all parts into the journal."""
+        for part in sorted(self.path.parent.glob(PARTS)):
+            try:
+                with part_lock(part):
+                    for record in records(part):
+                        self.put(*record)
+                    self.sync()
+                    part.unlink()
+            except filelock.Timeout:
+                raise RunStopped("a worker of an earlier run is still at work. Wait, or stop it") from None
+            except OSError as error:
+                self._fail(error)
 
     def get(self, key: bytes) -> Entry | None:
         if not (place := self.index.get(key)):
             return None
-        start, length = divmod(place, 1 << _LENGTH_BITS)
-        if start >= self._flushed:
+        if place >> _LENGTH_BITS >= self._flushed:
             self.flush()
-        self._reader.seek(start)
-        record = self._reader.read(_HEAD.size + length)
-        _, found, fate, _ = _HEAD.unpack_from(record)
-        return (
-            Entry(fate, record[_HEAD.size :], start >= self._start) if found == key and fate != OPEN else None
-        )
+        return entry_at(self._reader, place, key, self.start)
 
     def put(self, key: bytes, fate: int, payload: bytes = b"") -> None:
         if self._broken:
@@ -141,16 +183,19 @@ class Journal:
         needed = self._end
         await self._loop.next_turn()
         if self._synced < needed:
-            self.flush()
-            try:
-                os.fsync(self._writer.fileno())
-            except OSError as error:
-                self._fail(error)
-            self._synced = self._end
+            self.sync()
+
+    def sync(self) -> None:
+        self.flush()
+        try:
+            os.fsync(self._writer.fileno())
+        except OSError as error:
+            self._fail(error)
+        self._synced = self._end
 
     def _fail(self, error: OSError) -> NoReturn:
         self._broken = error
-        raise RunStopped(f"cannot write the run's state in {self._path.parent}: {error.strerror}") from None
+        raise RunStopped(f"cannot write the run's state in {self.path.parent}: {error.strerror}") from None
 
     def close(self) -> None:
         self._reader.close()

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from rowcall.engine.report import Report
 from rowcall.http.faults import Unanswered
@@ -34,6 +35,9 @@ class Options:
     full: bool = False
     """Ignore the bounds of incremental steps."""
     max_calls: int | None = None
+    processes: int = 1
+    cluster: Any = None
+    """The address of a Dask scheduler, or a Dask client."""
     progress: Callable[[Report], None] | None = None
     observe: Callable[[Exchange], None] | None = None
     stop: threading.Event = field(default_factory=threading.Event)

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from rowcall.engine.calls import CallStep
 from rowcall.engine.context import Context
 from rowcall.engine.feeds import Feed, Given
-from rowcall.engine.places import Places
+from rowcall.engine.places import Places, is_download
 from rowcall.engine.report import StepReport
 from rowcall.engine.source import first_table, resolve_dates
 from rowcall.errors import SettingError
@@ -22,12 +23,18 @@ from rowcall.tables.frames import Native
 from rowcall.tables.header import find_name, no_such
 from rowcall.tables.table import Table
 
+if TYPE_CHECKING:
+    from rowcall.engine.spread.steps import Spread
+
 INPUT = "input"
 Start = Callable[[], Coroutine[Any, Any, None]]
 
 
 class Plan:
-    def __init__(self, context: Context, places: Places, native: Native | None) -> None:
+    def __init__(
+        self, context: Context, places: Places, native: Native | None, spread: "Spread | None"
+    ) -> None:
+        self.spread = spread
         self._context = context
         self._places = places
         self._origin = context.job.origin
@@ -73,7 +80,7 @@ class Plan:
                 step = _sampled(step, sample, imports)
             self.calls[name] = call = CallStep(context, self._places, report, step, parent)
             self.feeds[name] = call.stage.result
-            self._tasks[name] = at, call.stage.run
+            self._tasks[name] = at, partial(self.spread.run, call) if self.spread else call.stage.run
         else:
             report = StepReport(name, "where" if isinstance(step, Where) else "select")
             self.feeds[name] = self._derived(at, step, parent, report)
@@ -117,18 +124,25 @@ class Plan:
         """Then checks each step against the columns that it will get, as far as they are known."""
         context = self._context
         with self._origin.at(INPUT):
-            self.input.fill(
-                self._from_native(self._native) if self._native else first_table(context, self._places)
-            )
+            if self._native:
+                self.input.fill(self._from_native(self._native))
+            elif not self._read_by_workers():
+                self.input.fill(first_table(context, self._places))
         for name, (at, _) in self._tasks.items():
             with self._origin.at("steps", at):
                 if name in self.calls:
                     self.calls[name].stage.check_columns()
                 elif isinstance(feed := self.feeds[name], Given):
                     feed.look_ahead()
-        for name in self.calls:
+        for name in () if self.spread else self.calls:
             if self.feeds[self.parents[name]].done:
                 context.journal.index.reserve(min(sum(self.feeds[self.parents[name]].heights), 2**22))
+
+    def _read_by_workers(self) -> bool:
+        if not self.spread or not isinstance(spec := self._context.job.flow.input, Source):
+            return False
+        source = self._places.located(spec)
+        return not (source.database or is_download(source)) and self.spread.read(source, self.input)
 
     def _from_native(self, native: Native) -> Table:
         frames = list(native.frames([use.name for call in self.calls.values() for use in call.scope.columns]))

@@ -15,6 +15,7 @@ from rowcall.flow.load import suggestion
 from rowcall.flow.model import Generated
 from rowcall.flow.tables import Output
 from rowcall.tables import sql
+from rowcall.tables.dataset import FolderTarget
 from rowcall.tables.outputs import Staged, Target, in_working_folder, open_target
 from rowcall.tables.table import Table
 from rowcall.tables.union import stacked
@@ -95,8 +96,11 @@ class Publisher:
                     if "*" not in chosen:
                         check_names(spec.key or [], list(spec.columns or feed.names()))
 
-    def table_of(self, spec: Output, step: str) -> Table:
-        return taken_by(spec, self._plan.feeds[step].table())
+    def _stage(self, target: Target, destination: _Destination) -> Staged:
+        spread, spec, feed = self._plan.spread, destination.spec, self._plan.feeds[destination.step]
+        if spread and isinstance(target, FolderTarget) and not (spec.where or spec.columns):
+            return target.stage_with(lambda folder: spread.write(feed, folder))
+        return target.stage(taken_by(spec, feed.table()))
 
     def publish(self, *, partial: bool, rejects: bool) -> None:
         """With `partial`, the rows go beside the outputs, which stay as they are."""
@@ -105,8 +109,7 @@ class Publisher:
         before = dict(meta.publishing)
         with ExitStack() as drafts:
 
-            def stage(target: Target, table: Table) -> tuple[Staged, OutputReport]:
-                staged = target.stage(table)
+            def held(target: Target, staged: Staged) -> tuple[Staged, OutputReport]:
                 drafts.callback(staged.discard)
                 return staged, OutputReport(target.name, staged.rows, staged.formulas)
 
@@ -118,14 +121,15 @@ class Publisher:
                     report.note(f"{target.name} got its rows just before the earlier run stopped")
                     continue
                 with self._origin.at("output", each.at):
-                    staged, outcome = stage(target, self.table_of(each.spec, each.step))
+                    staged, outcome = held(target, self._stage(target, each))
                 report.outputs.append(outcome)
                 # An upload is the likeliest to fail, so it goes while all other outputs are untouched.
                 actions.insert(0 if "://" in (each.spec.path or "") else len(actions), staged.publish)
                 if not partial and each.spec.path not in (None, "-"):
                     actions.append(each.target.beside("partial").remove)
             if rejects and (rejected := self.rejected()):
-                staged, report.rejected = stage(self._rejects_target(), rejected)
+                target = self._rejects_target()
+                staged, report.rejected = held(target, target.stage(rejected))
                 actions.append(staged.publish)
             elif rejects and self._replaces_rejects():
                 actions.append(self._rejects_target().remove)

@@ -35,7 +35,7 @@ def curl_commands(job: Job, options: Options, rows: int, step: str | None = None
 async def _commands(call: CallStep) -> list[str]:
     session, client = call.context.session, call.caller.client
     mask = session.constants.secrets.mask
-    rows: list[Row] = [row async for _, segment in call.stage.segments() for row in segment]
+    rows: list[Row] = [row async for span in call.stage.spans() for row in span.rows]
     if batch := call.step.batch:
         rows = [row for row in rows if not call.stage.is_blank(row)]
         groups = [rows[at : at + batch.size] for at in range(0, len(rows), batch.size)]

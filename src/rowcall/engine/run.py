@@ -6,7 +6,9 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rowcall.auth.store import get_secret
 from rowcall.engine.context import Context
@@ -18,7 +20,7 @@ from rowcall.engine.plan import Plan
 from rowcall.engine.publish import Publisher
 from rowcall.engine.report import Report
 from rowcall.engine.state import Busy, State, Undecided, root
-from rowcall.errors import Incomplete, RowcallError, RunStopped, SettingError, UsageError
+from rowcall.errors import Incomplete, MissingExtra, RowcallError, RunStopped, SettingError, UsageError
 from rowcall.flow.load import Job
 from rowcall.flow.steps import Call
 from rowcall.http.session import Session
@@ -28,16 +30,19 @@ from rowcall.tables.frames import Native
 from rowcall.tables.table import Table
 from rowcall.values.shelf import Shelf
 
+if TYPE_CHECKING:
+    from rowcall.engine.spread.steps import Spread
+
 
 class Run:
     """Get one from `open_run`. Its tables can be read until that block ends."""
 
-    def __init__(self, context: Context, state: State, native: Native | None) -> None:
+    def __init__(self, context: Context, state: State, native: Native | None, stack: ExitStack) -> None:
         self.context = context
         self.report = context.report
         self._state = state
         places = Places(context.job, context.session.constants)
-        self.plan = Plan(context, places, native)
+        self.plan = Plan(context, places, native, _spread(context, places, stack))
         self._publisher = Publisher(context, places, self.plan) if context.options.sample is None else None
 
     def prepare(self) -> None:
@@ -67,6 +72,8 @@ class Run:
         try:
             drive(context, self.plan.run())
         finally:
+            if self.plan.spread:
+                self.plan.spread.stop()
             if context.credentials_failed:
                 context.meta.credentials.clear()
                 context.save()
@@ -118,7 +125,7 @@ def open_run(
     try:
         with ExitStack() as stack:
             context, state = _open_context(stack, job, options, secrets, report, native is not None, dry)
-            run = Run(context, state, native)
+            run = Run(context, state, native, stack)
             try:
                 yield run
             except Incomplete:
@@ -180,6 +187,21 @@ def _open_context(
     )
     stack.callback(lambda: [close() for close in context.on_close])
     return context, state
+
+
+def _spread(context: Context, places: Places, stack: ExitStack) -> "Spread | None":
+    options = context.options
+    if type(options.processes) is not int or options.processes < 1:
+        raise UsageError("`processes` is a whole number, from 1")
+    if options.cluster and options.processes > 1:
+        raise UsageError("choose one of --processes and --cluster")
+    if context.dry or options.sample is not None or not (options.cluster or options.processes > 1):
+        return None
+    if not find_spec("distributed"):
+        raise MissingExtra("work on several processes", "cluster")
+    from rowcall.engine.spread.steps import Spread
+
+    return Spread(context, places, stack)
 
 
 def _lock(parent: Path, job: Job, options: Options, *, shares: bool) -> State:

@@ -5,10 +5,10 @@ holds up only its own chunk. Memory is bounded by the bytes of the replies that 
 """
 
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from rowcall.engine.caller import IN_A_ROW, Answer, Caller
 from rowcall.engine.chunk import NO_RECORDS, Chunk, Framer
@@ -37,6 +37,16 @@ CHUNK_SECONDS = 1.0
 HELD_BYTES = 2**24
 MOST_UNFINISHED = 16_384
 MOST_BACKING_OFF = 512
+
+
+class Span(NamedTuple):
+    """Rows of one segment of the parent."""
+
+    segment: int
+    first: int
+    numbers: Sequence[int]
+    """Their places in the parent's table."""
+    rows: list[Row]
 
 
 class Stage:
@@ -90,9 +100,10 @@ class Stage:
         while not self.check_columns():
             await self._parent.changed.wait()
 
-    async def run(self) -> None:
+    async def run(self, spans: AsyncIterator[Span] | None = None) -> None:
+        """By default, on all of the parent's rows."""
         await self.wait_for_columns()
-        await self._start_rows()
+        await self._start_rows(spans or self.spans())
         self.on_stall(True)
         while self._unfinished:
             await self._finished.wait()
@@ -101,33 +112,35 @@ class Stage:
         self.result.finish()
         self.rejected.finish()
 
-    async def segments(self) -> AsyncIterator[tuple[int, list[Row]]]:
-        parent, segment = self._parent, 0
+    async def spans(self) -> AsyncIterator[Span]:
+        """All of the parent's rows, as they come."""
+        parent, segment, number = self._parent, 0, 0
         while segment < len(parent.heights) or not parent.done:
             if segment == len(parent.heights):
                 await parent.changed.wait()
                 continue
             self._report.input_rows = sum(parent.heights)
             height = parent.heights[segment]
-            columns: list[Any] = []
-            for use, name in zip(self._uses, self._names, strict=True):
-                if name and use.first and name not in self._firsts:
-                    self._firsts[name] = parent.cells(0, name)[0]
-                fixed = use.first or not name
-                columns.append(
-                    repeat(self._firsts.get(name or ""), height)
-                    if fixed
-                    else parent.cells(segment, name or "")
-                )
-            yield segment, list(zip(*columns, strict=True)) if columns else [()] * height
-            segment += 1
+            yield Span(segment, 0, range(number, number + height), self.rows_of(segment, 0, height))
+            segment, number = segment + 1, number + height
 
-    async def _start_rows(self) -> None:
+    def rows_of(self, segment: int, start: int, stop: int) -> list[Row]:
+        columns: list[Any] = []
+        for use, name in zip(self._uses, self._names, strict=True):
+            if name and use.first and name not in self._firsts:
+                self._firsts[name] = self._parent.cells(0, name)[0]
+            if use.first or not name:
+                columns.append(repeat(self._firsts.get(name or ""), stop - start))
+            else:
+                columns.append(self._parent.cells(segment, name)[start:stop])
+        return list(zip(*columns, strict=True)) if columns else [()] * (stop - start)
+
+    async def _start_rows(self, spans: AsyncIterator[Span]) -> None:
         loop, caller, gate = self._loop, self._caller, self._caller.client.gate
-        cap, number = self._step.max_rows, 0
-        async for segment, rows in self.segments():
-            chunk = self._open(segment, 0, number)
-            for place, row in enumerate(rows):
+        cap = self._step.max_rows
+        async for segment, first, numbers, rows in spans:
+            chunk = self._open(segment, first, numbers)
+            for place, row in enumerate(rows, first):
                 if gate.queue:
                     await gate.clear.wait()
                 while (
@@ -149,13 +162,12 @@ class Stage:
                 ):
                     self._close(chunk)
                     await loop.next_turn()
-                    chunk, at = self._open(segment, place, number + place), 0
+                    chunk, at = self._open(segment, place, numbers[place - first :]), 0
                 chunk.records.append(NO_RECORDS)
                 chunk.unfinished += 1
                 self._unfinished += 1
                 loop.start(self._row(chunk, at, row))
             self._close(chunk)
-            number += len(rows)
 
     async def _one_finishes(self) -> None:
         # Rows that share an answer finish a turn after the row that got it.
@@ -211,7 +223,7 @@ class Stage:
         report, mask = self._report, self._context.secrets.mask
         fate, status = getattr(error, "fate", None), getattr(error, "status", None)
         values = {use.name: mask(text(cell)[:200]) for use, cell in zip(self._uses, row, strict=True)}
-        failure = FailedRow(report.name, chunk.number + at + 1, values, status, mask(str(error)))
+        failure = FailedRow(report.name, chunk.numbers[at] + 1, values, status, mask(str(error)))
         report.failed += 1
         report.unknown += fate == UNKNOWN
         if len(self._context.report.errors) < ERRORS_KEPT:
@@ -231,8 +243,8 @@ class Stage:
             advice += " To send it again, add --retry-failed."
         return f"{place}: {failure.message}\n{advice.strip()}".strip()
 
-    def _open(self, segment: int, first: int, number: int) -> Chunk:
-        self._chunks.append(chunk := Chunk(segment, first, number, self._loop.now))
+    def _open(self, segment: int, first: int, numbers: Sequence[int]) -> Chunk:
+        self._chunks.append(chunk := Chunk(segment, first, numbers, self._loop.now))
         return chunk
 
     def _close(self, chunk: Chunk) -> None:

@@ -14,6 +14,8 @@ from rowcall.errors import RunStopped, UsageError
 
 VERSION = 1
 STALE_AFTER = 24 * 3600
+_PASSING = ("body-*", "rows-*")
+"""Large replies that are being read, with their secrets in clear, and the rows that workers exchange."""
 
 
 class Undecided(UsageError):
@@ -84,13 +86,13 @@ class State:
         if redo and not (meta and journal.exists()):
             raise UsageError("there are no failed rows to retry: no earlier run of this flow left any")
         if meta and journal.exists() and self._resume is not False and (redo or not meta.finished):
-            hours = (time.time() - journal.stat().st_mtime) / 3600
+            hours = (time.time() - max(each.stat().st_mtime for each in self.folder.glob("journal*"))) / 3600
             if hours * 3600 > STALE_AFTER and not (self._resume or redo):
                 age = f"{hours:.0f} hours" if hours < 48 else f"{hours / 24:.0f} days"
                 raise Undecided(f"a run of this flow stopped unfinished {age} ago")
-            self._clear("body-*")
+            self._clear(*_PASSING)
             return meta
-        self._clear()
+        self._clear("*")
         bounds = meta.bounds if meta else {}
         return Meta(bounds=bounds, bounds_used=bounds)
 
@@ -125,15 +127,14 @@ class State:
         except OSError as error:
             raise RunStopped(f"cannot write the run's state in {self.folder}: {error.strerror}") from None
 
-    def _clear(self, pattern: str = "*") -> None:
-        for path in self.folder.glob(pattern):
+    def _clear(self, *patterns: str) -> None:
+        for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
             if path.name != "meta.json":
                 path.unlink(missing_ok=True)
 
     def close(self, *, keep_answers: bool) -> None:
         try:
-            # A large reply that was being read is a file of its own, with its secrets in clear.
-            self._clear("body-*" if keep_answers else "*")
+            self._clear(*(_PASSING if keep_answers else ["*"]))
             if not keep_answers and not self.meta.bounds:
                 shutil.rmtree(self.folder)
         finally:

@@ -5,7 +5,7 @@ Whichever call finds that a login is due does it, and the others wait, so many r
 
 import math
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -17,14 +17,26 @@ from rowcall.errors import RowError, SettingError
 from rowcall.flow.auth import Login, OAuth2, Renewed
 from rowcall.flow.codes import parse_codes
 from rowcall.flow.sending import Sending
+from rowcall.http.cookies import Cookies
 from rowcall.http.errands import Errand
 from rowcall.http.faults import LoginFailed
 from rowcall.http.loop import Task, park
 from rowcall.reply.message import Reply
 from rowcall.reply.queries import compile_condition, parse_document
+from rowcall.request.secrets import Secrets
 
 if TYPE_CHECKING:
     from rowcall.http.client import Client
+
+
+class Loan(NamedTuple):
+    """What a worker needs to call as the client would."""
+
+    generation: int
+    seconds: float
+    token: str | None
+    cookies: Cookies
+    secrets: Secrets
 
 
 class Access:
@@ -72,7 +84,7 @@ class Access:
             call = Sending.model_construct(url=auth.token_url, form={}, headers=headers)
             self._login = Errand(client, call, ("auth", "token_url"), private=True)
             self.grant = OAuthGrant(auth, self._login.request, client.name, client.session.constants)
-        if isinstance(self.signer, Placed):
+        if isinstance(self.signer, Placed) and not client.session.borrow:
             self.stored = Stored(self.grant.key, precious=self.grant.precious)
             client.session.on_close.append(self.stored.unlock)
             # Known from the start, a token can be restored in the stored replies that echo it.
@@ -117,7 +129,25 @@ class Access:
             raise self._failure
         return leads
 
+    async def lend(self, client: "Client", stale: int) -> Loan:
+        """For a worker that cannot go on with the generation `stale`. Raises LoginFailed."""
+        self.discard(stale)
+        if self.expires <= self._loop.now:
+            await self.prepare(client)
+        token = self._token.value if self._token else None
+        seconds = self.expires - self._loop.now
+        return Loan(self.generation, seconds, token, self._jar.origins, self._secrets)
+
+    def _take(self, loan: Loan) -> None:
+        self.generation, self.expires = loan.generation, self._loop.now + loan.seconds
+        self._jar.adopt(loan.cookies)
+        self._secrets.adopt(loan.secrets)
+        if loan.token:
+            self._use(Token(loan.token, time.time()))
+
     async def _prepare(self, client: "Client") -> None:
+        if borrow := client.session.borrow:
+            return self._take(await borrow(self.generation))
         own = await self._log_in(client) if self.grant else True
         refused = await self._navigate(client)
         if refused and not own and self.refuses(refused[1]):
@@ -128,6 +158,7 @@ class Access:
         self.generation += 1
         end = self._token and self._token.expires
         self.expires = self._loop.now + end - time.time() if end else math.inf
+        return None
 
     async def _navigate(self, client: "Client") -> tuple[str, Reply] | None:
         for errand in () if self._navigated else self._navigation:

@@ -1,5 +1,6 @@
 """One attempt at a call: through the connection's gate, with its credentials, and along its redirects."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -55,11 +56,11 @@ class Client:
         self.observe: Observer | None = None
         self.jar = session.jars.setdefault(name, Jar(session.constants.secrets))
         self._upstream = list(session.hosts)
-        self._hosts = session.hosts[0] if first else set[str]()
+        self.hosts = session.hosts[0] if first else set[str]()
         """Those whose replies this client has read."""
-        self._hosts.update([host_of(home)] if home else ())
+        self.hosts.update([host_of(home)] if home else ())
         if not lane and not first:
-            session.hosts.append(self._hosts)
+            session.hosts.append(self.hosts)
         self._last_origin = "\0"
         self._paced = bool(spec.rate or spec.delay)
         self._downloader: tuple[Client, Callable[[str], Request]] | None = None
@@ -185,10 +186,10 @@ class Client:
 
     def _heard_from(self, url: str, curl: pycurl.Curl) -> None:
         self._last_origin = "/".join(url.partition("?")[0].split("/")[:3]) + "/"
-        self._hosts.add(host := host_of(url))
+        self.hosts.add(host := host_of(url))
         self.session.reach.saw(host, curl.getinfo(pycurl.PRIMARY_IP))
 
-    def _leaders_of_cells(self) -> list[str]:
+    def leaders_of_cells(self) -> list[str]:
         return [host for hosts in self._upstream for host in hosts]
 
     async def _vetted(self, request: Request, leaders: Iterable[str] | None) -> tuple[Request, list[str]]:
@@ -196,7 +197,7 @@ class Client:
         if not request.trusted:
             request = redirects.without_secrets(request, self.session.constants.secrets)
         if leaders is None:
-            leaders = self._leaders_of_cells() if request.from_cell else self._hosts
+            leaders = self.leaders_of_cells() if request.from_cell else self.hosts
         proxied = bool(leaders) and uses_proxy(self._pool.options, request.url)
         if not (found := await self.session.reach.check(leaders, request.url, proxied=proxied)):
             return request, []
@@ -219,8 +220,10 @@ class Client:
         if (most := self.spec.max_request) is not None and files.size > most:
             message = f"the body has {files.size:,} bytes, more than `max_request` ({most:,})"
             raise Unanswered("other", message, sent=False)
+        if changed := files.changed():
+            raise Unanswered("other", f"the file {changed.name} has changed since it was read", sent=False)
         if files.boundary:
-            kind = (request.header("content-type") or "").split("; boundary=")[0]
+            kind = re.sub(r"(?i);\s*boundary=[^;]*", "", request.header("content-type") or "")
             request = request.with_header("Content-Type", f"{kind}; boundary={files.boundary}")
         return msgspec.structs.replace(request, body=files), downloads
 
@@ -233,7 +236,7 @@ class Client:
         client.traffic, client.observe = self.traffic, self.observe
         request = request_for(source.url)
         what = f"cannot download {source.url} to upload it"
-        leaders = self._leaders_of_cells() if source.from_cell and not request.trusted else []
+        leaders = self.leaders_of_cells() if source.from_cell and not request.trusted else []
         try:
             reply = await client.send(request, leaders=leaders)
         except (Unanswered, RowError) as fault:

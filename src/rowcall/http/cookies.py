@@ -20,6 +20,7 @@ MOST_COOKIES = 180
 LONGEST_COOKIE = 8192
 
 Origin = tuple[str, str, int]
+Cookies = dict[Origin, dict[tuple[str, str], tuple[str, float]]]
 _URL = re.compile(r"([^/]*//[^/?#]*)([^?#]*)")
 _SESSION = re.compile(r"sess|sid$|[cx]srf|auth|token|login", re.IGNORECASE)
 _origin: Callable[[str], Origin] = lru_cache(1024)(origin_of)
@@ -27,7 +28,7 @@ _origin: Callable[[str], Origin] = lru_cache(1024)(origin_of)
 
 class Jar:
     def __init__(self, secrets: Secrets) -> None:
-        self.origins: dict[Origin, dict[tuple[str, str], tuple[str, float]]] = {}
+        self.origins: Cookies = {}
         """The value and the end of each cookie, by its path and name."""
         self.logging_in = False
         """Every cookie that is set now is a credential, whatever its name."""
@@ -56,6 +57,11 @@ class Jar:
                     self._secrets.add_passing(f"cookie {name}", value.strip('"'))
             if len(cookies) > MOST_COOKIES:
                 del cookies[next(iter(cookies))]
+
+    def adopt(self, cookies: Cookies) -> None:
+        """Those of another process of the run."""
+        for origin, own in cookies.items():
+            self.origins.setdefault(origin, {}).update(own)
 
     def add(self, request: Request) -> Request:
         """A cookie that the server set replaces a configured one of the same name."""

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rowcall.errors import RunStopped
+from rowcall.errors import RunStopped, in_pieces
 
 Kind = Literal["dns", "connect", "tls", "proxy", "timeout", "cut", "size", "credentials", "other"]
 
@@ -29,6 +29,9 @@ class Unanswered(Exception):
         super().__init__(message)
         self.kind = kind
         self.sent = sent
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return in_pieces(self)
 
     @property
     def passing(self) -> bool:

@@ -54,6 +54,9 @@ class Gate:
     def cancel(self) -> None:
         self.leave(self._loop.now, None)
 
+    def postpone(self, admitted: float, started: float) -> None:
+        self._pace.postpone(admitted, started)
+
     def describe(self) -> str | None:
         """What was learned about the API's limit, for the summary."""
         return self._pace.describe(self.width)
@@ -124,13 +127,18 @@ class Gates:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._lines: dict[str, _Line] = {}
+        self.busy_elsewhere = 0.0
+        """The processor time of the workers that call through these gates."""
+
+    def _busy(self) -> float:
+        return time.process_time() + self.busy_elsewhere
 
     def get(self, name: str, spec: Connection) -> Gate:
         if name not in self._lines:
             self._lines[name] = _Line(self._loop)
         line = self._lines[name]
         if spec.concurrency not in line.gates:
-            width = Width(None if spec.concurrency == "auto" else spec.concurrency, time.process_time)
+            width = Width(None if spec.concurrency == "auto" else spec.concurrency, self._busy)
             line.gates[spec.concurrency] = Gate(self._loop, line, width)
         gate = line.gates[spec.concurrency]
         line.pace.obey(map(parse_rate, spec.rate), spec.delay, gate.width)

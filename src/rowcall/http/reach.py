@@ -59,22 +59,22 @@ class Reach:
 
     def __init__(self, resolve: Resolve) -> None:
         self._resolve = resolve
-        self._public: dict[str, bool] = {}
+        self.public: dict[str, bool] = {}
 
     def saw(self, host: str, address: str) -> None:
         """A reply came from this address. What the name resolves to later cannot make it private."""
         if address and is_public(address):
-            self._public[host] = True
+            self.public[host] = True
 
     async def addresses(self, host: str) -> list[str]:
         return [written] if (written := _written_address(host)) else await self._resolve(host)
 
     async def _first_public(self, hosts: Iterable[str]) -> str | None:
         for host in list(hosts):
-            if host not in self._public:
+            if host not in self.public:
                 found = await self.addresses(host)
-                self._public.setdefault(host, any(map(is_public, found)) if found else _sounds_public(host))
-            if self._public[host]:
+                self.public.setdefault(host, any(map(is_public, found)) if found else _sounds_public(host))
+            if self.public[host]:
                 return host
         return None
 

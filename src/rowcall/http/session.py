@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from rowcall.request.message import Request
 from rowcall.request.placeholders import Constants
 
 if TYPE_CHECKING:
-    from rowcall.http.access import Access
+    from rowcall.http.access import Access, Loan
 
 T = TypeVar("T")
 ADDRESSES_LAST = 60
@@ -50,6 +50,8 @@ class Session:
         """A task found no call left."""
         self.jars: dict[str, Jar] = {}
         self.accesses: dict[str, Access] = {}
+        self.borrow: Callable[[int], Awaitable[Loan]] | None = None
+        """On a worker: gets the client's login, and a newer one than the generation given."""
         self.hosts: list[set[str]] = [set()]
         """The hosts that the input, and then each step, has replies from."""
         self.reach = Reach(self._resolve)

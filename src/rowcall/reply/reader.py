@@ -83,6 +83,11 @@ class Reader:
         """Where the records are: as given, or as found so far."""
         return self._sources.rows_path
 
+    def expect(self, rows_path: str | None) -> None:
+        """Take over the `rows_path` that a reader with the same settings has found."""
+        if rows_path and self._spec.rows is None and rows_path.startswith("$"):
+            self._sources.json.found = JsonPath(rows_path)
+
     def read(self, reply: Reply, target: SavePath | None = None) -> Page:
         """Raises RowError for whatever is wrong with this reply, so `frame` has nothing left to fail on."""
         body = body_of(reply, self._encoding, self._lenient)

@@ -58,23 +58,26 @@ class Constants:
         self.secrets = secrets
         self.columns: dict[str, Any] = {}
         """Such as `start`, where the command line gives it and no input does."""
+        self.outside: dict[tuple[str, str], str] = {}
+        """The secrets and environment variables that were asked for, by source and name."""
         self._params = params
         self._secret = secret
 
     def get(self, source: str, name: str) -> Any:
-        if source == "secret":
-            return self.secrets.add(self._secret(name))
-        if source == "env":
-            if name not in os.environ:
-                raise SettingError(f"the environment variable {name} is not set")
-            return self.secrets.add(os.environ[name]) if is_credential(name) else os.environ[name]
+        if source in ("secret", "env"):
+            if (source, name) not in self.outside:
+                if source == "env" and name not in os.environ:
+                    raise SettingError(f"the environment variable {name} is not set")
+                self.outside[source, name] = self._secret(name) if source == "secret" else os.environ[name]
+            value = self.outside[source, name]
+            return self.secrets.add(value) if source == "secret" or is_credential(name) else value
         if source == "column":
             return self.columns[name]
         if name not in self._params:
             raise SettingError(f"there is no parameter `{name}`{suggestion(name, list(self._params))}")
-        if (value := self._params[name]) is None:
+        if (given := self._params[name]) is None:
             raise SettingError(f"the parameter `{name}` has no value. Give one with --param {name}=VALUE")
-        return self.secrets.add(value) if isinstance(value, str) and is_credential(name) else value
+        return self.secrets.add(given) if isinstance(given, str) and is_credential(name) else given
 
     def expand_url(self, template: str) -> str:
         """A database URL. A value before its `@` is encoded, since a password may hold any character."""

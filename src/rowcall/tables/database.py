@@ -10,7 +10,7 @@ import polars as pl
 import sqlalchemy as sa
 from sqlalchemy.exc import ArgumentError, NoSuchModuleError, SQLAlchemyError
 
-from rowcall.errors import RowcallError, UsageError
+from rowcall.errors import MissingExtra, RowcallError, UsageError
 from rowcall.flow.tables import Source
 from rowcall.tables.header import name_columns
 from rowcall.tables.objects import loose_column
@@ -51,8 +51,9 @@ class Database:
         except NoSuchModuleError:
             raise UsageError(f"no driver is installed for {url.drivername}:// databases") from None
         except ImportError as error:
-            remedy = "rowcall with its `postgres` extra" if error.name == "psycopg" else "it"
-            raise UsageError(f"{self.name} needs the package {error.name}: install {remedy}") from None
+            if error.name == "psycopg":
+                raise MissingExtra(self.name, "postgres") from None
+            raise UsageError(f"{self.name} needs the package {error.name}: install it") from None
         except (ArgumentError, ValueError) as error:
             raise UsageError(f"cannot use {self.name}: {cause_of(error)}") from None
 

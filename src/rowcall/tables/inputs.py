@@ -38,13 +38,20 @@ def read_source(source: Source, folder: Path, *, limit: int | None = None) -> It
         from rowcall.tables.database import read_query
 
         return read_query(source, folder, limit)
+    places = files_of(source, folder)
+    return _read(places[0], source, limit) if len(places) == 1 else _read_all(places, source, limit)
+
+
+def files_of(source: Source, folder: Path) -> list[Place]:
+    """A folder stands for the Parquet files in it."""
     assert source.path
-    place = locate(source.path, folder, source.storage)
+    path = source.path + "*.parquet" if source.path.endswith(("/", "\\")) else source.path
+    place = locate(path, folder, source.storage)
     with reading(place.name):
         places = place.matches()
     if not places:
-        raise UsageError(f"no file matches {source.path}")
-    return _read(places[0], source, limit) if len(places) == 1 else _read_all(places, source, limit)
+        raise UsageError(f"no file matches {path}")
+    return places
 
 
 @contextmanager
@@ -64,15 +71,21 @@ def _read(place: Place, source: Source, limit: int | None) -> Iterator[pl.DataFr
 def _read_all(places: list[Place], source: Source, limit: int | None) -> Iterator[pl.DataFrame]:
     with closing(Shelf()) as shelf:
         tables: list[Table] = []
-        names: list[str] = []
         for place in places:
-            table = Table.shelved(_read(place, source, limit), shelf)
-            tables.append(respelled(table, names))
-            names += [name for name in tables[-1].schema if name not in names]
+            tables.append(table := Table.shelved(_read(place, source, limit), shelf))
             if limit is not None and (limit := limit - sum(frame.height for frame in table.frames())) <= 0:
                 break
-        whole = stacked(tables)
+        whole = combined(tables)
         yield from chain([empty(whole.schema)], whole.frames())
+
+
+def combined(files: list[Table]) -> Table:
+    tables: list[Table] = []
+    names: list[str] = []
+    for table in files:
+        tables.append(respelled(table, names))
+        names += [name for name in tables[-1].schema if name not in names]
+    return stacked(tables)
 
 
 def unpacked(stream: IO[bytes]) -> tuple[IO[bytes], bytes]:

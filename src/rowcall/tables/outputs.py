@@ -60,7 +60,13 @@ def open_target(output: Output, folder: Path) -> Target:
 
         return TableTarget(output, folder)
     assert output.path
-    target = FileTarget(locate(output.path, folder, output.storage), output)
+    from rowcall.tables.dataset import FolderTarget
+
+    target: FolderTarget | FileTarget
+    if output.path.endswith(("/", "\\")):
+        target = FolderTarget(output, folder)
+    else:
+        target = FileTarget(locate(output.path, folder, output.storage), output)
     target.check()
     return target
 

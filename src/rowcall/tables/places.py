@@ -126,12 +126,12 @@ class LocalFile:
         )
 
 
-def _draft_prefix(path: Path) -> str:
+def draft_prefix(path: Path) -> str:
     return f".rowcall-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}-"
 
 
 def _remove_drafts(path: Path) -> None:
-    for leftover in path.parent.glob(_draft_prefix(path) + "*.tmp"):
+    for leftover in path.parent.glob(draft_prefix(path) + "*.tmp"):
         with suppress(OSError):
             leftover.unlink()
 
@@ -142,7 +142,7 @@ class _LocalDraft:
     def __init__(self, target: Path) -> None:
         _remove_drafts(target)
         self._target = target
-        self._path = target.with_name(f"{_draft_prefix(target)}{secrets.token_hex(4)}.tmp")
+        self._path = target.with_name(f"{draft_prefix(target)}{secrets.token_hex(4)}.tmp")
         self.file: IO[bytes] = self._path.open("xb")
         with suppress(OSError):
             shutil.copymode(target, self._path)

@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, Any
 
-from rowcall.errors import UsageError
+from rowcall.errors import MissingExtra, UsageError
 from rowcall.flow.tables import Storage
 from rowcall.tables.encoding import as_stream
 from rowcall.tables.places import Draft, Place, cause_of, in_natural_order
@@ -21,7 +21,7 @@ try:
     from obstore.exceptions import BaseError
     from obstore.store import S3Store, from_url
 except ImportError:
-    raise UsageError("object stores need the obstore package: install rowcall with its `s3` extra") from None
+    raise MissingExtra("an object store", "s3") from None
 
 PART_BYTES = 8 * 2**20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rowcall.values.shelf import Shelf
+from rowcall.values.shelf import Block, Shelf
 
 FRAME_BYTES = 4 * 2**20
 
@@ -37,6 +37,10 @@ class Table:
         """Frames that can be read only once, as a table that lasts as long as the shelf."""
         blocks = [shelf.put(frame) for frame in frames]
         schema = blocks[0].load().schema if blocks else pl.Schema()
+        return cls.of_blocks(schema, blocks)
+
+    @classmethod
+    def of_blocks(cls, schema: pl.Schema, blocks: list[Block]) -> "Table":
         return cls(schema, lambda: (block.load() for block in blocks))
 
 

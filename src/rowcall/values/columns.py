@@ -44,11 +44,7 @@ class Schema:
         self._dtypes = None
         for series in frame.get_columns():
             key, dtype = series.name, series.dtype
-            if key not in self._shapes:
-                check_width(len(self.keys) + 1)
-                self.keys.append(key)
-                self._shapes[key] = Shape()
-            shape = self._shapes[key]
+            shape = self._shape(key)
             if marker := marker_of(series):
                 shape.see(cells(series))
                 if marker is DECIMAL:
@@ -60,6 +56,20 @@ class Schema:
                 shape.see_integers(cast(int, series.min()), cast(int, series.max()))
             else:
                 shape.kinds.add(_KINDS.get(type(dtype), dtype))
+
+    def merge(self, later: "Schema") -> None:
+        """As if its frames had been added."""
+        self._dtypes = None
+        self._if_empty |= later._if_empty
+        for key, shape in later._shapes.items():
+            self._shape(key).merge(shape)
+
+    def _shape(self, key: str) -> Shape:
+        if key not in self._shapes:
+            check_width(len(self.keys) + 1)
+            self.keys.append(key)
+            self._shapes[key] = Shape()
+        return self._shapes[key]
 
     def names(self, taken: Iterable[str] = ()) -> dict[str, str]:
         """A name for every key, none of them in `taken`. More frames never change one."""

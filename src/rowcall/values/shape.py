@@ -59,6 +59,22 @@ class Shape:
                 self._item = self._item or Shape(self._depth + 1)
                 self._item.see(list(chain.from_iterable(some)))
 
+    def merge(self, other: "Shape") -> None:
+        """As if its values had been seen."""
+        self.kinds |= other.kinds
+        self._whole_digits = max(self._whole_digits, other._whole_digits)
+        self._scale = max(self._scale, other._scale)
+        if other._item:
+            self._item = self._item or Shape(self._depth + 1)
+            self._item.merge(other._item)
+        if other._fields:
+            self._fields = self._fields or {name: Shape(self._depth + 1) for name in other._fields}
+            if list(self._fields) != list(other._fields):
+                self.kinds.add("ragged")
+                return
+            for name, shape in self._fields.items():
+                shape.merge(other._fields[name])
+
     def see_integers(self, low: int, high: int) -> None:
         size = max(-low, high)
         if size <= 2**53:

@@ -42,13 +42,20 @@ class Shelf:
         frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
         try:
             with self._lock:
-                self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-                place = self._file.seek(0, io.SEEK_END), self._file.write(buffer.getbuffer())
+                self._file = self._file or self._create()
+                start = self._file.seek(0, io.SEEK_END)
+                place = start, self._file.write(self._stored(buffer.getbuffer(), start))
                 self._file.flush()
         except OSError as error:
             folder = self._folder or tempfile.gettempdir()
             raise RunStopped(f"cannot store rows for the time being in {folder}: {error.strerror}") from None
         return Block(self, place, frame.height)
+
+    def _create(self) -> IO[bytes]:
+        return tempfile.TemporaryFile(dir=self._folder)
+
+    def _stored(self, data: memoryview, start: int) -> bytes | memoryview:
+        return data
 
     def read(self, start: int, length: int) -> pl.DataFrame:
         with self._lock:

@@ -33,6 +33,19 @@ class End(NamedTuple):
     """What shows that rows are missing, and what to try."""
 
 
+class Said(NamedTuple):
+    """All that paging takes from a page."""
+
+    received: int
+    signals: Signals
+    total: int | None
+    total_pages: int | None
+    more: bool | None
+    token: Any
+    """The next cursor or link."""
+    url: str
+
+
 class Rules:
     """A step's `paginate`, compiled."""
 
@@ -48,6 +61,24 @@ class Rules:
         self.total_pages = _getter(spec.total_pages, "total_pages")
         if spec.in_ == "body" and builder.method in ("GET", "HEAD"):
             raise SettingError("`in: body` needs a request with a body, such as a POST", "paginate", "in")
+
+    def said(self, reply: Reply, page: Page) -> Said:
+        spec, document = self.spec, page.document
+        signals = read_signals(reply, document if self.has_envelope() or not page.received else None)
+        total, pages, more = (
+            get(reply, document) if get else None for get in (self.total, self.total_pages, self.more)
+        )
+        more = None if more is None else text(more).lower() not in ("", "false", "0", "no")
+        token: Any
+        if self.numbered or spec.type == "none":
+            token = None
+        elif spec.type == "auto":
+            token = signals.link[1] if signals.link and (signals.more or (0, True))[1] else None
+        elif self.next and (spec.header or "").lower() != "link":
+            token = self.next(reply, document)
+        else:
+            token = next_in_link_header(reply.header("link") or "")
+        return Said(page.received, signals, whole_number(total), whole_number(pages), more, token, reply.url)
 
 
 def _getter(path: str | None, key: str) -> Getter | None:
@@ -105,35 +136,28 @@ class Chain:
         total = self._guessed_total[1] if self._total is None and self._guessed_total else self._total
         return None if total is None or self._midway or self._spec.total == "none" else total - self._before
 
-    def advance(self, reply: Reply, page: Page) -> None:
-        rules, document = self._rules, page.document
+    def advance(self, said: Said) -> None:
+        rules = self._rules
         self.pages += 1
-        self.received += page.received
-        self.last_size = page.received
-        self._largest = max(self._largest, page.received)
-        self._signals = read_signals(reply, document if rules.has_envelope() or not page.received else None)
-        if page.received or self.pages == 1:
+        self.received += said.received
+        self.last_size = said.received
+        self._largest = max(self._largest, said.received)
+        self._signals = said.signals
+        if said.received or self.pages == 1:
             self._guessed_total = self._signals.total or self._guessed_total
-            self._total = self._stated(rules.total, "total", reply, document, self._total)
-            self._total_pages = self._stated(
-                rules.total_pages, "total_pages", reply, document, self._total_pages
-            )
-        more = rules.more(reply, document) if rules.more else None
-        more = None if more is None else text(more).lower() not in ("", "false", "0", "no")
+            self._total = self._stated("total", said.total, self._total)
+            self._total_pages = self._stated("total_pages", said.total_pages, self._total_pages)
         if self._spec.type == "none":
             self.end = End("`paginate` is none")
-        elif more is False:
+        elif said.more is False:
             self._finish("the API said that there are no more")
         elif rules.numbered:
-            self._count_on(page.received, more)
+            self._count_on(said.received, said.more)
         else:
-            self._follow(reply, page, more)
+            self._follow(said)
 
-    def _stated(
-        self, get: Getter | None, key: str, reply: Reply, document: Any, known: int | None
-    ) -> int | None:
-        number = whole_number(get(reply, document)) if get else None
-        if get and number is None and known is None and self.received:
+    def _stated(self, key: str, number: int | None, known: int | None) -> int | None:
+        if getattr(self._rules, key) and number is None and known is None and self.received:
             raise RowError(
                 f"the reply has no number at {getattr(self._spec, key)}, which `paginate.{key}` names"
             )
@@ -161,20 +185,13 @@ class Chain:
     def _last_page(self) -> int | None:
         return None if self._total_pages is None else self._total_pages - (not self._start)
 
-    def _follow(self, reply: Reply, page: Page, more: bool | None) -> None:
-        spec, rules, signals = self._spec, self._rules, self._signals
-        token: Any
-        if spec.type == "auto":
-            token = signals.link[1] if signals.link and (signals.more or (0, True))[1] else None
-        elif rules.next and (spec.header or "").lower() != "link":
-            token = rules.next(reply, page.document)
-        else:
-            token = next_in_link_header(reply.header("link") or "")
+    def _follow(self, said: Said) -> None:
+        spec, rules, signals, token, more = self._spec, self._rules, said.signals, said.token, said.more
         if token is None or token is False or token == "":
             what = "cursor" if spec.type == "cursor" else "link"
             offer = "the API says that there are more" if more else self._offer()
             return self._finish(f"the reply had no next {what}", offer)
-        self._empty = [] if page.received else [*self._empty, text(token)]
+        self._empty = [] if said.received else [*self._empty, text(token)]
         if self._empty:
             stuck = self._empty.count(self._empty[-1]) >= SAME_EMPTY_PAGES
             promised = more or (signals.more or (0, False))[1]
@@ -185,7 +202,7 @@ class Chain:
         if spec.type == "cursor":
             self.request = with_value(self._first, spec.in_, rules.param, token)
         elif isinstance(token, str):
-            self.request = rules.builder.follow(self._first, urls.resolve(reply.url, token))
+            self.request = rules.builder.follow(self._first, urls.resolve(said.url, token))
         else:
             raise RowError(f"{spec.path} holds {text(token)[:80]}, which is not a link")
         return None

@@ -1,11 +1,13 @@
 """Fetching the pages of one input row: ahead where that is safe, in order always."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Protocol
+from hashlib import blake2b
+from typing import Any, NamedTuple, Protocol
 
 from rowcall.engine.caller import Answer, Caller, Read, derived
 from rowcall.engine.context import Context
-from rowcall.engine.paging.chain import Chain, End, Rules
+from rowcall.engine.paging.chain import Chain, End, Rules, Said
 from rowcall.engine.report import StepReport
 from rowcall.engine.stage import Offer
 from rowcall.engine.state import Undecided
@@ -27,6 +29,9 @@ BLOCK_BYTES = 2**18
 BLOCK_RECORDS = 1000
 """Fewer records may wait for more, since each column of a block has a fixed cost."""
 
+PAGES_NEAR = 2
+"""This many are fetched here before workers get the rest, to see that the server heeds the page parameter."""
+
 _UNREAD = Page([])
 
 
@@ -37,6 +42,26 @@ def _leave_unread(reply: Reply) -> Page:
 class Sieve(Protocol):
     def __call__(self, page: Page) -> Page: ...
     def finish(self) -> None: ...
+
+
+class FarPage(NamedTuple):
+    """A page that a worker read."""
+
+    said: Said
+    mark: bytes
+    blocks: tuple[Block, ...]
+
+
+Far = Callable[[dict[int, tuple[bytes, Request]]], Awaitable[dict[int, FarPage]]]
+"""From the key and request at each position to the pages that could be read."""
+
+
+def mark_of(reader: Reader, position: int, reply: Reply, page: Page) -> bytes:
+    """The same for pages with the same records, and seldom for others."""
+    records = reader.sample(page)
+    if not records:  # `rows` filtered them all out, so only the whole reply can tell pages apart
+        records = [reply.body if isinstance(reply.body, bytes) else position]
+    return blake2b(dumps([page.received, records[0], records[-1]]), digest_size=8).digest()
 
 
 class Pager:
@@ -50,6 +75,7 @@ class Pager:
         self.caller = caller
         self.reader = reader
         self.ahead = 0
+        self.far: Far | None = None
 
     async def walk(
         self,
@@ -83,7 +109,8 @@ class _Walk:
         self._capped = False
         self.pending: dict[int, Promise[Answer]] = {}
         self._may_guess = not pager.step.writes
-        self._seen: dict[int, list[tuple[int, int, Request]]] = {}
+        self._far: dict[int, FarPage] | None = None
+        self._seen: dict[bytes, list[tuple[int, int, Request]]] = {}
         self._records: list[Any] = []
         self._blocks: list[Block] = []
         self._size = self._rows = 0
@@ -117,32 +144,31 @@ class _Walk:
             position, request = chain.position, chain.request
             if replaying and not (replaying := self._caller.stored(self._key(position, request))) and last:
                 await self._check_unchanged(last[0], last[2])
-            try:
-                reply, page = await self._next_page(position, request)
-            except Failed as failure:
-                if chain.past_the_end(failure.status):
-                    break
-                if not chain.pages:
-                    raise
-                raise Failed(f"page {chain.pages + 1}: {failure}", failure.status, failure.fate) from None
-            if page.received and (earlier := await self._earlier_page(position, request, reply, page)):
-                chain.repeated(earlier, proven_broken=await self._ignores_position(page))
+            if pager.far and not replaying and (far := await self._far_page()):
+                said, page, size = far.said, Page([], blocks=far.blocks), 0
+            elif near := await self._near_page(position, request):
+                reply, page = near
+                last, said, size = (request, reply, page), pager.rules.said(reply, page), len(reply.body)
+            else:
                 break
-            last = request, reply, page
-            chain.advance(reply, page)
+            chain.advance(said)
             pager.report.pages += 1
-            pager.report.records += page.received
+            pager.report.records += said.received
             pager.report.expected_records += (chain.expected or 0) - announced
             announced = chain.expected or 0
             kept = self._sieve(page) if self._sieve else page
             self._rows += len(kept.records) + sum(block.height for block in kept.blocks)
             self._apply_caps()
-            if not chain.end and not replaying:
-                self._read_ahead(len(reply.body))
-            if self._size + len(reply.body) > BLOCK_BYTES or replaying:
+            if (
+                not chain.end
+                and not replaying
+                and not (pager.far and (self._far or chain.pages <= PAGES_NEAR))
+            ):
+                self._read_ahead(size)
+            if self._size + size > BLOCK_BYTES or replaying:
                 # The next request is then on its way while these records are made into columns.
                 await pager.context.session.loop.next_turn()
-            self._take(kept, len(reply.body))
+            self._take(kept, size)
         assert last and chain.end
         if self._sieve and not self._capped and pager.step.max_rows is None:
             self._sieve.finish()
@@ -152,6 +178,45 @@ class _Walk:
         if self._size > BLOCK_BYTES // 4 and chain.pages > 1:
             self._shelve()
         return last[1], Page(self._records, blocks=tuple(self._blocks), received=chain.received)
+
+    async def _near_page(self, position: int, request: Request) -> Answer | None:
+        """None if paging has ended."""
+        chain = self._chain
+        try:
+            reply, page = await self._next_page(position, request)
+        except Failed as failure:
+            if chain.past_the_end(failure.status):
+                return None
+            if not chain.pages:
+                raise
+            raise Failed(f"page {chain.pages + 1}: {failure}", failure.status, failure.fate) from None
+        if page.received and (earlier := await self._earlier_page(position, request, reply, page)):
+            chain.repeated(earlier, proven_broken=await self._ignores_position(page))
+            return None
+        return reply, page
+
+    async def _far_page(self) -> FarPage | None:
+        """None for a page that failed or may be a repeat. Its answer is in the journal, to be judged here."""
+        chain = self._chain
+        if self._far is None and chain.pages >= PAGES_NEAR:
+            assert self._pager.far
+            requests = {at: chain.request_at(at) for at in self._positions(guess=False)}
+            self._far = await self._pager.far(
+                {at: (self._key(at, each), each) for at, each in requests.items()}
+            )
+        if not self._far or not (far := self._far.pop(chain.position, None)) or far.mark in self._seen:
+            return None
+        self._seen[far.mark] = [(chain.pages + 1, chain.position, chain.request)]
+        return far
+
+    def _positions(self, *, guess: bool) -> range:
+        chain, step = self._chain, self._pager.step
+        positions = chain.positions_ahead(guess=guess) if self._may_guess else range(0)
+        if step.max_pages:
+            positions = positions[: step.max_pages - chain.pages]
+        if step.max_rows is not None:
+            positions = positions[: -((self._rows - step.max_rows) // max(1, chain.last_size))]
+        return positions
 
     def _apply_caps(self) -> None:
         step, chain = self._pager.step, self._chain
@@ -171,13 +236,7 @@ class _Walk:
             self._may_guess = False
             pager.ahead -= len(self.pending)
             self.pending.clear()
-        positions = (
-            chain.positions_ahead(guess=pager.report.kind == "import") if self._may_guess else range(0)
-        )
-        if step.max_pages:
-            positions = positions[: step.max_pages - chain.pages]
-        if step.max_rows is not None:
-            positions = positions[: -((self._rows - step.max_rows) // max(1, chain.last_size))]
+        positions = self._positions(guess=pager.report.kind == "import")
         room = min(PAGES_AHEAD, BYTES_AHEAD // (page_size + 1) + 1) - pager.ahead
         wanted = positions[len(self.pending) : len(self.pending) + max(0, room)]
         # Pages that wait are smaller as bytes, and are made into columns faster right after they are parsed.
@@ -192,10 +251,7 @@ class _Walk:
 
     async def _earlier_page(self, position: int, request: Request, reply: Reply, page: Page) -> int | None:
         """The number of a page that had the same records. The journal holds them, so only a hash stays here."""
-        records = self._pager.reader.sample(page)
-        if not records:  # `rows` filtered them all out, so only the whole reply can tell pages apart
-            records = [reply.body if isinstance(reply.body, bytes) else position]
-        alike = self._seen.setdefault(hash((page.received, dumps(records[:1]), dumps(records[-1:]))), [])
+        alike = self._seen.setdefault(mark_of(self._pager.reader, position, reply, page), [])
         for number, *earlier in alike[-8:]:
             _, old = await self._fetch(*earlier)  # type: ignore[arg-type]
             self._pager.report.duplicates -= self._pager.report.duplicates > 0

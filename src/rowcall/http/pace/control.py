@@ -76,6 +76,11 @@ class Pace:
             width.failed()
         self._learner.ends.append(now)
 
+    def postpone(self, admitted: float, started: float) -> None:
+        """A call went out some time after it was admitted."""
+        if self._stated:
+            self._stated.postpone(admitted, started)
+
     def demanded(self, now: float) -> float:
         """The seconds that the server itself has asked to be left alone for."""
         return max(self._paused, self._quota.due(now, 0) if self._quota else now) - now

@@ -77,7 +77,11 @@ class Stated:
         else:
             self._latency += min(late, usual) / min(self._ended, 32)
             self._spread += (min(abs(late), usual) - self._spread) / 16
-        for times in self._windows.values() if late > usual else ():
+        if late > usual:
+            self.postpone(started, started + min(late, LONGEST_WAY))
+
+    def postpone(self, started: float, arrived: float) -> None:
+        for times in self._windows.values():
             if at := bisect_right(times, started):
                 del times[at - 1]
-                insort(times, started + min(late, LONGEST_WAY))
+                insort(times, arrived)

@@ -1,0 +1,219 @@
+"""What Dask runs on a worker. Any task may be run again, and then makes no call that was answered."""
+
+import logging
+import traceback
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import polars as pl
+
+from rowcall.engine.calls import CallStep
+from rowcall.engine.feeds import Feed, Segment
+from rowcall.engine.paging.walk import BYTES_AHEAD, PAGES_AHEAD, FarPage, mark_of
+from rowcall.engine.spread.post import Parcel
+from rowcall.engine.spread.storage import SharedShelf
+from rowcall.engine.spread.workshop import Brief, Remarks, Workshop, workshop
+from rowcall.engine.stage import Span
+from rowcall.errors import RowcallError, RowError
+from rowcall.flow.tables import Source
+from rowcall.http.loop import Promise
+from rowcall.request.address import NoCall
+from rowcall.request.message import Request
+from rowcall.request.placeholders import Row
+from rowcall.tables.dataset import write_part
+from rowcall.tables.inputs import read_source
+from rowcall.values.columns import Schema
+from rowcall.values.shelf import Block
+
+KEY_BYTES = 16
+NO_KEY = bytes(KEY_BYTES)
+
+
+class Piece(NamedTuple):
+    """Rows of one segment of a feed."""
+
+    segment: int
+    start: int
+    stop: int
+    number: int
+    """The place of the first in the whole table."""
+
+
+class Outcome(NamedTuple):
+    result: Any = None
+    remarks: Remarks | None = None
+    failure: Exception | None = None
+    """Were it raised on the worker, Dask would write it to its logs."""
+
+
+class Job(Protocol):
+    def run(self, name: str) -> Outcome: ...
+
+
+def perform(name: str, parcel: Parcel) -> Parcel:
+    job: Job = parcel.open()
+    try:
+        return Parcel(job.run(name))
+    except RowcallError as error:
+        return Parcel(Outcome(failure=error))
+    except Exception:
+        return Parcel(Outcome(failure=RuntimeError(f"on a worker:\n{traceback.format_exc()}")))
+
+
+@dataclass
+class _OfAStep:
+    brief: Brief
+    parent: Feed
+
+    def run(self, name: str) -> Outcome:
+        with workshop(self.brief, name, self.parent) as shop:
+            try:
+                return Outcome(self.do(shop), shop.remarks())
+            except RowcallError as error:
+                return Outcome(None, shop.remarks(), error)
+
+    def do(self, shop: Workshop) -> Any:
+        raise NotImplementedError
+
+
+def _rows(call: CallStep, pieces: list[Piece]) -> list[Row]:
+    return [row for piece in pieces for row in call.stage.rows_of(*piece[:3])]
+
+
+@dataclass
+class Survey(_OfAStep):
+    """Gives what each row's request is known by, and makes no call."""
+
+    pieces: list[Piece]
+
+    def do(self, shop: Workshop) -> bytes:
+        call, keys = shop.call, []
+        key_of = call.key_of if call.caller.merges else lambda row: call.caller.identity(call.request_of(row))
+        for row in _rows(call, self.pieces):
+            try:
+                keys.append(NO_KEY if not all(row) and call.stage.is_blank(row) else key_of(row))
+            except (NoCall, RowError):
+                keys.append(NO_KEY)
+        return b"".join(keys)
+
+
+@dataclass
+class Prefetch(_OfAStep):
+    """Gets the answers for some of a chunk's rows into the journal."""
+
+    pieces: list[Piece]
+    places: Sequence[int]
+
+    def do(self, shop: Workshop) -> None:
+        rows, first = _rows(shop.call, self.pieces), self.pieces[0].number
+
+        async def spans() -> AsyncIterator[Span]:
+            yield Span(0, 0, [first + at for at in self.places], [rows[at] for at in self.places])
+
+        shop.counts_rows = False
+        shop.work(shop.call.stage.run(spans()))
+
+
+@dataclass
+class Calls(_OfAStep):
+    """Gives a chunk's segments and their schema, for the step's result and for its rejected rows."""
+
+    pieces: list[Piece]
+    occurred: dict[bytes, int]
+    """How often earlier chunks have the requests that are not merged with their like."""
+
+    def do(self, shop: Workshop) -> list[tuple[list[Segment], Schema]]:
+        stage = shop.call.stage
+        for key, count in self.occurred.items():
+            shop.call.context.occurrences.set(key, count)
+
+        async def spans() -> AsyncIterator[Span]:
+            for segment, start, stop, number in self.pieces:
+                numbers = range(number, number + stop - start)
+                yield Span(segment, start, numbers, stage.rows_of(segment, start, stop))
+
+        shop.work(stage.run(spans()))
+        return [(list(feed.segments.values()), feed.schema) for feed in (stage.result, stage.rejected)]
+
+
+@dataclass
+class Pages(_OfAStep):
+    """Gives the pages at these positions, up to the first that fails."""
+
+    requests: list[tuple[int, tuple[bytes, Request]]]
+
+    def do(self, shop: Workshop) -> dict[int, FarPage]:
+        call, found, left = shop.call, dict[int, FarPage](), self.requests[::-1]
+        reader, pager, loop = call.reader, call.pager, call.context.session.loop
+        assert pager
+
+        async def fetch() -> int:
+            position, (key, request) = left.pop()
+            reply, page = await call.caller.answer(request, key, reader.read)
+            rest = [call.context.shelf.put(reader.frame(page.records))] if page.records else []
+            mark = mark_of(reader, position, reply, page) if page.received else b"%d" % position
+            found[position] = FarPage(pager.rules.said(reply, page), mark, (*page.blocks, *rest))
+            return len(reply.body)
+
+        async def lane(once: bool = False) -> int:
+            with suppress(RowError):
+                while left:
+                    size = await fetch()
+                    if once:
+                        return size
+            left.clear()
+            return 0
+
+        async def fetch_all() -> None:
+            size = await lane(once=True)
+            for each in [
+                Promise(loop, lane()) for _ in range(min(PAGES_AHEAD, BYTES_AHEAD // (size + 1) + 1))
+            ]:
+                await each.get()
+
+        shop.work(fetch_all())
+        call.context.journal.flush()
+        return found
+
+
+@dataclass
+class Read:
+    """Gives one input file's schema and blocks, and the doubts about it."""
+
+    source: Source
+    folder: Path
+    state: Path
+
+    def run(self, name: str) -> Outcome:
+        doubts, logger = BufferingHandler(1000), logging.getLogger("rowcall")
+        logger.addHandler(doubts)
+        try:
+            with closing(SharedShelf(self.state)) as shelf:
+                schema, blocks = pl.Schema(), list[Block]()
+                for frame in read_source(self.source, self.folder):
+                    schema = frame.schema
+                    blocks += [shelf.put(frame)] if frame.height else []
+        finally:
+            logger.removeHandler(doubts)
+        return Outcome((schema, blocks, [record.getMessage() for record in doubts.buffer]))
+
+
+@dataclass
+class Write:
+    """Writes one file of a data set."""
+
+    feed: Feed
+    pieces: list[Piece]
+    folder: Path
+    number: int
+
+    def run(self, name: str) -> Outcome:
+        def frames() -> Iterator[pl.DataFrame]:
+            return (self.feed.frame(segment)[start:stop] for segment, start, stop, _ in self.pieces)
+
+        write_part(replace(self.feed.table(), frames=frames), self.folder, self.number)
+        return Outcome()
