@@ -21,6 +21,7 @@ from lxml import etree
 from python_calamine import CalamineWorkbook
 from stream_unzip import stream_unzip
 
+from benchmarks.tables import sample as definitions
 from rowcall.flow.reading import Reading
 from rowcall.reply.message import Reply
 from rowcall.reply.reader import Reader
@@ -33,13 +34,8 @@ NAMES = ["id", "word", "definition", "score", "city"]
 
 
 def sample(count: int) -> pl.DataFrame:
-    number = pl.int_range(count)
-    return pl.select(
-        id=number,
-        word=pl.format("word{}", number),
-        definition=pl.format("the meaning of word {}, in a sentence", number * 7919 % 1_000_003),
-        score=number % 1000 / 8 + 0.01,
-        city=pl.format("Köln {}", number % 50),
+    return definitions(count).with_columns(
+        pl.col("score") + 0.01, city=pl.format("Köln {}", pl.col("id") % 50)
     )
 
 

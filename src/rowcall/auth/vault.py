@@ -17,6 +17,7 @@ import msgspec
 
 from rowcall.errors import UsageError
 from rowcall.flow.load import home
+from rowcall.tables.places import sync_folder
 
 VERSION = 1
 PASSPHRASE = "ROWCALL_PASSPHRASE"
@@ -188,3 +189,4 @@ def _write(target: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(target)
+    sync_folder(target.parent)

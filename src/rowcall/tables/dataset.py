@@ -15,7 +15,7 @@ from rowcall.errors import UsageError
 from rowcall.flow.tables import Output
 from rowcall.tables.columnar import write_columnar
 from rowcall.tables.outputs import FileTarget, Staged, Target, writing
-from rowcall.tables.places import LocalFile, draft_prefix, locate
+from rowcall.tables.places import LocalFile, draft_prefix, locate, sync_folder
 from rowcall.tables.table import Table
 from rowcall.values.shelf import Shelf
 
@@ -130,6 +130,7 @@ class FolderTarget:
                     shutil.copymode(self._path, draft)
                     self._path.rename(old)
                 draft.rename(self._path)
+                sync_folder(self._path.parent)
             clear(f"{prefix}*.old")
 
         return Staged(publish, lambda: clear(draft.name), rows)

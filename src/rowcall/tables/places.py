@@ -126,6 +126,16 @@ class LocalFile:
         )
 
 
+def sync_folder(path: Path) -> None:
+    """So that a rename in it survives the death of the machine."""
+    with suppress(OSError):  # Windows cannot open a folder, and needs no such step
+        folder = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
 def draft_prefix(path: Path) -> str:
     return f".rowcall-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}-"
 
@@ -154,12 +164,7 @@ class _LocalDraft:
 
     def publish(self) -> None:
         self._path.replace(self._target)
-        with suppress(OSError):  # Windows cannot open a folder, and needs no such step
-            folder = os.open(self._target.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+        sync_folder(self._target.parent)
 
     def discard(self) -> None:
         with suppress(OSError):
