@@ -3,6 +3,7 @@
 import json
 import re
 import sqlite3
+import sys
 import threading
 import time
 from pathlib import Path
@@ -37,6 +38,12 @@ def lookup(url, rows=3, **keys):
         "job.yaml",
         f"# Nightly\ninput: ids.csv\nsteps:\n  - name: item\n    url: {url}/${{id}}  # by id\n{lines}output: out.csv\n",
     )
+
+
+def retype(page, text):
+    """By the editor's own keys: it drops a selection made from outside when its colours arrive."""
+    page.locator(".cm-content").press("Meta+a" if sys.platform == "darwin" else "Control+a")
+    page.keyboard.insert_text(text)
 
 
 def test_an_empty_flow_is_built_by_keyboard(page, serve):
@@ -96,20 +103,20 @@ def test_yaml_shows_mistakes_and_saving_keeps_comments_and_other_edits(page, ser
     click(page, "YAML")
     editor = page.locator(".cm-content")
     expect(editor).to_contain_text("on_error: skip")
-    editor.fill(before.replace("output", "    colums: [a]\noutput"))
+    retype(page, before.replace("output", "    colums: [a]\noutput"))
     expect(problem(page)).to_contain_text("Line 6: colums: unknown key; did you mean columns?")
     expect(page.locator(".wrong-line")).to_have_text("colums: [a]")
     click(page, "Show line 6")
-    editor.fill(before + "params: [")
+    retype(page, before + "params: [")
     click(page, "Build")
     click(page, "Mend it in the text")
-    editor.fill(before)
+    retype(page, before)
     page.keyboard.type("# mine, typed faster than the server answers", delay=5)
     expect(page.get_by_text("well formed")).to_be_visible()
 
     click(page, "Save")
     wait_until(lambda: flow.read_text() == before + "# mine, typed faster than the server answers")
-    editor.fill(before + "# mine\n")
+    retype(page, before + "# mine\n")
     expect(page.get_by_text("Unsaved")).to_be_visible()
     flow.write_text(before + "# theirs\n")
     page.reload()
@@ -119,6 +126,26 @@ def test_yaml_shows_mistakes_and_saving_keeps_comments_and_other_edits(page, ser
     click(page, "YAML")
     expect(editor).to_contain_text("# theirs")
     assert flow.read_text() == before + "# theirs\n"
+
+
+def test_marking_a_mistake_loses_nothing_that_is_being_typed(page, serve):
+    flow = Path(lookup(serve(lambda seen: {"a": 1}).url))
+    before = flow.read_text()
+    open_flow(page, "job.yaml")
+    click(page, "YAML")
+    retype(page, before + "# start\n")
+    expect(page.get_by_text("Unsaved")).to_be_visible()
+    # Each line is wrong until its key is whole.
+    page.keyboard.type(
+        typed := "version: 1 # one\nparams: null # two\ninputs: null # three\noutputs: null # end"
+    )
+    page.keyboard.press("Control+s")
+    wait_until(lambda: flow.read_text() != before)
+    assert flow.read_text() == f"{before}# start\n{typed}"
+    page.keyboard.type("\nwrong")
+    expect(page.locator(".wrong-line")).to_have_text("wrong")
+    click(page, "Undo")
+    expect(page.locator(".wrong-line")).to_have_count(0)
 
 
 def test_text_stays_text_and_a_write_waits_to_be_confirmed(page, serve):

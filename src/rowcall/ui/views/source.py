@@ -44,6 +44,13 @@ class Source:
             self._typing = True
             self._session.redraw()
 
+    def _mark(self, editor: ui.codemirror, line: int | None) -> None:
+        marks = [{"kind": "line", "line": line, "class": "wrong-line"}] if line else []
+        if self._typing:  # Setting a property also sends the text back, over what has been typed since.
+            editor.run_method("setDecorations", marks)
+        else:
+            editor.decorations = marks
+
     def _verdict(self) -> None:
         draft, editor = self._session.draft, self._editor
         assert editor
@@ -52,7 +59,7 @@ class Source:
         except UsageError as error:
             found = re.search(r", line (\d+)", str(error))
             line = min(int(found[1]), draft.text.count("\n") + 1) if found else None
-            editor.decorations = [{"kind": "line", "line": line, "class": "wrong-line"}] if line else []
+            self._mark(editor, line)
             with notice("bad", str(error).removeprefix(f"{draft.name}, ")):
                 if line:
                     button(
@@ -61,5 +68,5 @@ class Source:
                         "small",
                     )
         else:
-            editor.decorations = []
+            self._mark(editor, None)
             say("good", "The flow is well formed")
