@@ -1,6 +1,6 @@
 """One large reply in each format, read into a table, beside a plain script on the same parser library.
 
-    python benchmarks/formats.py [ROWS] [WORD ...]     only the rows whose labels hold one of the words
+    python -m benchmarks.formats [ROWS] [WORD ...]     only the rows whose labels hold one of the words
 
 Each figure is the best of three, from the body in memory to a polars table. The tables must agree.
 """

@@ -1,6 +1,6 @@
 """How close a run comes to an API's limit. Each figure is for the whole `rowcall lookup` process.
 
-    python benchmarks/limits.py [WORD ...]
+    python -m benchmarks.limits [WORD ...]
 
 With words, only the cases whose label holds one of them run. The nginx cases need ../shared/bench/serve.py,
 and Debian's nginx-light and libnginx-mod-http-echo.

@@ -26,9 +26,8 @@ def table_of(path: Path) -> pl.DataFrame:
     if path.is_file():
         return pl.read_csv(path, infer_schema=False) if path.suffix == ".csv" else pl.read_parquet(path)
     if parts := list(path.glob("*/senses/*.csv")):
-        return pl.concat(pl.read_csv(part, infer_schema=False) for part in parts).rename(
-            {"_words_word": "word"}
-        )
+        table = pl.concat([pl.read_csv(part, infer_schema=False) for part in parts], how="diagonal")
+        return table.rename({"_words_word": "word"}).select(pl.all().replace("", None))
     table = pl.read_parquet(list(path.glob("*/orders/*.parquet"))).rename(
         lambda name: name.replace("__", ".")
     )

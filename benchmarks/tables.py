@@ -1,6 +1,6 @@
 """A million rows from each source and to each target, beside the library that does the work underneath.
 
-    python benchmarks/tables.py [ROWS] [WORD ...]     only the rows whose labels hold one of the words
+    python -m benchmarks.tables [ROWS] [WORD ...]     only the rows whose labels hold one of the words
 
 PostgreSQL and S3 are measured where ROWCALL_BENCH_POSTGRES holds a database URL, and ROWCALL_BENCH_S3 a
 folder such as s3://bucket/bench that the AWS environment variables reach. Both get scratch data.

@@ -14,7 +14,7 @@ from rowcall.engine.verdict import Failed
 from rowcall.errors import Refused, RowError, SettingError
 from rowcall.flow.reading import Reading
 from rowcall.flow.steps import Call
-from rowcall.http.loop import Task, park
+from rowcall.http.loop import PAUSE, Task
 from rowcall.reply.message import Reply
 from rowcall.reply.queries import MISSING, compile_path
 from rowcall.reply.reader import Reader
@@ -103,7 +103,7 @@ class Batcher:
         self._members.append(member := _Member(self._rows[keys[0]], keys[0], loop.current))
         if len(self._members) >= self._size or self._ended:
             self._flush()
-        await park()
+        await PAUSE
         self._under_way -= 1
         if not isinstance(member.outcome, Reply):
             assert member.outcome

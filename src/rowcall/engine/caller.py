@@ -16,7 +16,7 @@ from rowcall.flow.connection import Connection
 from rowcall.flow.steps import Call
 from rowcall.http.client import Client
 from rowcall.http.faults import LoginFailed, Unanswered
-from rowcall.http.loop import Task, park
+from rowcall.http.loop import PAUSE, Task
 from rowcall.reply.message import Page, Reply
 from rowcall.request.builder import USER_AGENT, Builder
 from rowcall.request.message import Headers, Request
@@ -133,7 +133,7 @@ class Caller:
         flying = self._flying
         while key in flying:
             flying[key].append(self._loop.current)
-            await park()
+            await PAUSE
         if (entry := self._journal.get(key)) and (answer := await self._replay(entry, request, key, read)):
             return answer
         flying[key] = []

@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
 
 from rowcall.engine.caller import Answer, Caller, Read
 from rowcall.engine.context import Context
@@ -102,22 +101,21 @@ class CallStep:
 
     def _single(self) -> Work:
         step, build, caller = self.step, self.builder.build, self.caller
-        read_for = self._read_for()
+        read = self._watching() if self.paginate.type == "none" else self.reader.read
+        read_for = self._saving(read) if step.save_to else None
         if step.poll:
-            return self._polled(read_for)
+            return self._polled(read_for or (lambda row: read))
         if self.paginate.type != "none" or step.incremental:
-            return self._paged(read_for)
+            return self._paged(read_for or (lambda row: read))
 
         def work(row: Row, offer: Offer | None) -> Awaitable[Answer]:
             request = build(row)
-            return caller.answer(request, caller.key(request), read_for(row))
+            return caller.answer(request, caller.key(request), read_for(row) if read_for else read)
 
         return work
 
-    def _read_for(self) -> Callable[[Row], Read]:
-        read: Any = self._watching() if self.paginate.type == "none" else self.reader.read
-        if not self.step.save_to:
-            return lambda row: read
+    def _saving(self, read: Callable[..., Page]) -> Callable[[Row], Read]:
+        assert self.step.save_to
         pieces, folder = self.scope.bind(self.step.save_to), self.context.job.folder
         if self.context.options.sample is not None:
             folder = self.context.scratch / "files"  # A preview writes nothing where the user would find it.

@@ -7,32 +7,32 @@ class Index:
     """Holds only a 64-bit hash of each key, so whoever follows a number checks the key found there."""
 
     def __init__(self) -> None:
-        self._room = 0
-        self._mask = -1
-        self._hashes, self._values = array("q"), array("Q")
+        self._room = self._size = self._mask = 0
+        self._slots = array("q")
+        """Each hash with its number beside it, so that one read from memory brings both."""
         self.reserve(512)
 
     def __len__(self) -> int:
-        return (self._mask + 1) * 3 // 4 - self._room
+        return self._size * 3 // 4 - self._room
 
     def get(self, key: bytes) -> int:
         """0 if there is none."""
-        hashes, mask, wanted = self._hashes, self._mask, hash(key) or 1
-        at = wanted & mask
-        while found := hashes[at]:
+        slots, wanted = self._slots, hash(key) or 1
+        at = wanted & self._mask
+        while found := slots[at]:
             if found == wanted:
-                return self._values[at]
-            at = (at + 1) & mask
+                return slots[at + 1]
+            at = (at + 2) & self._mask
         return 0
 
     def set(self, key: bytes | int, value: int) -> None:
-        hashes, mask, wanted = self._hashes, self._mask, key if type(key) is int else hash(key) or 1
-        at = wanted & mask
-        while (found := hashes[at]) and found != wanted:
-            at = (at + 1) & mask
-        self._values[at] = value
+        slots, wanted = self._slots, key if type(key) is int else hash(key) or 1
+        at = wanted & self._mask
+        while (found := slots[at]) and found != wanted:
+            at = (at + 2) & self._mask
+        slots[at + 1] = value
         if not found:
-            hashes[at] = wanted
+            slots[at] = wanted
             self._room -= 1
             if not self._room:
                 self.reserve(1)
@@ -46,10 +46,9 @@ class Index:
         """Make room at once, which is cheaper than growing."""
         if more < self._room:
             return
-        old = zip(self._hashes, self._values, strict=True)
-        slots = 1 << ((len(self) + more) * 4 // 3 + 1).bit_length()
-        self._hashes, self._values = array("q", [0]) * slots, array("Q", [0]) * slots
-        self._mask, self._room = slots - 1, slots * 3 // 4
-        for key, value in old:
+        old = iter(self._slots)
+        self._size = size = 1 << ((len(self) + more) * 4 // 3 + 1).bit_length()
+        self._slots, self._mask, self._room = array("q", [0]) * (2 * size), 2 * size - 2, size * 3 // 4
+        for key, value in zip(old, old, strict=True):
             if key:
                 self.set(key, value)

@@ -26,7 +26,9 @@ from rowcall.request.secrets import Secrets
 
 MAGIC = b"rowcall journal 1\n"
 _HEAD = struct.Struct("<I16sBI")
-_LENGTH_BITS = 25
+_pack_head, _HEAD_SIZE = _HEAD.pack, _HEAD.size
+_LONGEST = 2**25
+"""A larger body is a file of its own."""
 PARTS = "journal-*.part"
 PART_PATIENCE = 150
 """Seconds. A worker whose client has died holds its part until its calls in flight end."""
@@ -65,7 +67,7 @@ def records(path: Path, start: int = 0) -> Iterator[tuple[bytes, int, bytes]]:
         file.seek(max(start, len(MAGIC)))
         while len(head := file.read(_HEAD.size)) == _HEAD.size:
             checksum, key, fate, length = _HEAD.unpack(head)
-            if not fate or length >> _LENGTH_BITS:
+            if not fate or length >= _LONGEST:
                 return
             if len(payload := file.read(length)) < length or crc32(payload, fate) != checksum:
                 return
@@ -76,18 +78,15 @@ def scan(path: Path, index: Index, start: int = 0) -> int:
     """Index the records from `start` on, and give their end."""
     end = max(start, len(MAGIC))
     for key, _, payload in records(path, start):
-        index.set(key, end << _LENGTH_BITS | len(payload))
+        index.set(key, end)
         end += _HEAD.size + len(payload)
     return end
 
 
-def entry_at(file: IO[bytes], place: int, key: bytes, fresh_from: int) -> Entry | None:
-    """`place` is what an index holds for `key`."""
-    start, length = divmod(place, 1 << _LENGTH_BITS)
+def entry_at(file: IO[bytes], start: int, key: bytes, fresh_from: int) -> Entry | None:
     file.seek(start)
-    record = file.read(_HEAD.size + length)
-    _, found, fate, _ = _HEAD.unpack_from(record)
-    return Entry(fate, record[_HEAD.size :], start >= fresh_from) if found == key and fate != OPEN else None
+    _, found, fate, length = _HEAD.unpack(file.read(_HEAD_SIZE))
+    return Entry(fate, file.read(length), start >= fresh_from) if found == key and fate != OPEN else None
 
 
 def part_lock(part: Path) -> filelock.BaseFileLock:
@@ -105,7 +104,8 @@ class Journal:
         self._broken: OSError | None = None
         try:
             self._writer = path.open("ab", buffering=2**18)
-            self._reader = path.open("rb", buffering=0)
+            self._write = self._writer.write
+            self._reader = path.open("rb")
             self._end = self._flushed = self._synced = scan(path, self.index)
             self._writer.truncate(0 if self._end == len(MAGIC) else self._end)
             if self._end == len(MAGIC):
@@ -143,7 +143,7 @@ class Journal:
     def get(self, key: bytes) -> Entry | None:
         if not (place := self.index.get(key)):
             return None
-        if place >> _LENGTH_BITS >= self._flushed:
+        if place >= self._flushed:
             self.flush()
         return entry_at(self._reader, place, key, self.start)
 
@@ -152,11 +152,11 @@ class Journal:
             self._fail(self._broken)
         length = len(payload)
         try:
-            self._writer.write(_HEAD.pack(crc32(payload, fate), key, fate, length) + payload)
+            self._write(_pack_head(crc32(payload, fate), key, fate, length) + payload)
         except OSError as error:
             self._fail(error)
-        self.index.set(key, self._end << _LENGTH_BITS | length)
-        self._end += _HEAD.size + length
+        self.index.set(key, self._end)
+        self._end += _HEAD_SIZE + length
 
     def answered(self, key: bytes, reply: Reply, asked: str) -> None:
         try:

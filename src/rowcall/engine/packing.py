@@ -28,7 +28,7 @@ class Packer:
     def pack(self, key: bytes, reply: Reply, asked: str) -> bytes:
         """`asked` is the URL of the request, which need not be stored."""
         head, body = reply.head, reply.body
-        if head.find(b"ookie") >= 0 or head.find(b"OOKIE") >= 0:
+        if reply.may_set_cookie:
             head = _SET_COOKIE.sub(b"", head)
         url = None if reply.url == asked else reply.url
         data = _encode((reply.status, head, body if type(body) is bytes else self._store(key, reply), url))

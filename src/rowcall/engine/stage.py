@@ -195,8 +195,8 @@ class Stage:
         except RowError as error:
             self._failed(chunk, at, row, error)
         else:
-            chunk.records[at] = page.records
-            count = len(page.records)
+            chunk.records[at] = records = page.records
+            count = len(records)
             if page.blocks:
                 chunk.blocks[at] = page.blocks
                 count += sum(block.height for block in page.blocks)
@@ -208,7 +208,7 @@ class Stage:
             else:
                 report.empty += 1
             self._given += count or report.kind == "lookup"
-            if page.records:
+            if records:
                 size = len(reply.body) if type(reply.body) is bytes else CHUNK_BYTES
                 chunk.size += size
                 self._held += size

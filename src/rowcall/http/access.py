@@ -20,7 +20,7 @@ from rowcall.flow.sending import Sending
 from rowcall.http.cookies import Cookies
 from rowcall.http.errands import Errand
 from rowcall.http.faults import LoginFailed
-from rowcall.http.loop import Task, park
+from rowcall.http.loop import PAUSE, Task
 from rowcall.reply.message import Reply
 from rowcall.reply.queries import compile_condition, parse_document
 from rowcall.request.secrets import Secrets
@@ -115,7 +115,7 @@ class Access:
         """Log in and navigate, at the cost of `client`. False if another call did it. Raises LoginFailed."""
         if self._waiting is not None:
             self._waiting.append(self._loop.current)
-            await park()
+            await PAUSE
             leads = False
         elif leads := not self._failure:
             self._waiting = []

@@ -13,7 +13,7 @@ from rowcall.flow.connection import Connection
 from rowcall.http import redirects
 from rowcall.http.cookies import Jar
 from rowcall.http.faults import Unanswered
-from rowcall.http.loop import park
+from rowcall.http.loop import PAUSE
 from rowcall.http.options import OWN_ORIGIN_ONLY, curl_options, uses_proxy
 from rowcall.http.reach import host_of
 from rowcall.http.session import Observer, Session, Traffic
@@ -127,7 +127,7 @@ class Client:
             if session.allowance <= 0 and not (hops and before):
                 session.denied = True
                 gate.cancel()
-                await park()
+                await PAUSE
             session.allowance -= 1
             traffic.calls += 1
             if before and not hops:
@@ -140,14 +140,15 @@ class Client:
             handle = (self._pool if request.trusted else self._pool_abroad).start(wire)
             if pins:
                 handle.curl.setopt(pycurl.RESOLVE, pins)
-            await park()
+            await PAUSE
             outcome: Reply | Unanswered
             try:
                 reply = handle.finish()
-                reply.url = request.url
+                if wire is not request:
+                    reply.url = request.url
                 if not request.url.startswith(self._last_origin):
                     self._heard_from(request.url, handle.curl)
-                if reply.head.find(b"ookie") >= 0 or reply.head.find(b"OOKIE") >= 0:
+                if reply.may_set_cookie:
                     jar.take(request.url, reply)
                 if hops:
                     reply = redirects.Redirected(reply.status, reply.head, reply.body, reply.url)
@@ -163,7 +164,7 @@ class Client:
             traffic.milliseconds[int((loop.now - started) * 1000)] += 1
             if self.observe:
                 self.observe(wire, outcome, loop.now - started)
-            if isinstance(outcome, Unanswered):
+            if type(outcome) is Unanswered:
                 raise outcome
             if access and run_out:
                 if replayed:

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from rowcall.errors import RunStopped
 from rowcall.flow.connection import Connection, parse_rate
 from rowcall.http.faults import Unanswered
-from rowcall.http.loop import Loop, Signal, Task, park
+from rowcall.http.loop import PAUSE, Loop, Signal, Task
 from rowcall.http.pace import stated
 from rowcall.http.pace.control import Pace
 from rowcall.http.pace.width import Width
@@ -44,7 +44,7 @@ class Gate:
             self._line.waiting.append(self)
         self.queue.append(self._loop.current)
         self._line.admit()
-        await park()
+        await PAUSE
 
     def leave(self, started: float, outcome: Reply | Unanswered | None) -> None:
         self._pace.leave(self.width, started, self._loop.now, outcome)

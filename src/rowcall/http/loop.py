@@ -1,18 +1,17 @@
 """A scheduler for coroutines that wait on libcurl.
 
 It exists because an asyncio task and its timeout cost as much as a whole request. A coroutine waits by
-leaving `loop.current` with whoever will wake it, and then awaiting `park()`. An exception that leaves a
+leaving `loop.current` with whoever will wake it, and then awaiting `PAUSE`. An exception that leaves a
 coroutine leaves `turn` too, and the other coroutines stay as they were.
 """
 
 import heapq
 import itertools
 import time
-import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 Task = Coroutine[Any, Any, None]
 T = TypeVar("T")
@@ -21,16 +20,19 @@ LONGEST_WAIT = 0.1
 """So that a signal or a stop is noticed."""
 
 
-@types.coroutine
-def park() -> Generator[None, None, None]:
-    yield
+class _Pause:
+    # A generator would do, at three times the cost.
+    __await__ = staticmethod((None,).__iter__)
+
+
+PAUSE = cast(Awaitable[None], _Pause())
 
 
 class Loop:
     def __init__(self) -> None:
         self.now = time.monotonic()
         """Read once a turn."""
-        self.current: Task
+        self.current = cast(Task, None)
         self.ready: deque[Task] = deque()
         self._yielded: list[Task] = []
         self._timers: list[tuple[float, int, Task]] = []
@@ -40,12 +42,9 @@ class Loop:
 
     def start(self, task: Task) -> None:
         """Run `task` at once, until it first waits."""
-        caller = getattr(self, "current", task)
-        self.current = task
+        caller, self.current = self.current, task
         try:
-            task.send(None)
-        except StopIteration:
-            pass
+            next(task.__await__(), None)  # Unlike `send`, this makes no exception when the task ends.
         finally:
             self.current = caller
 
@@ -62,10 +61,7 @@ class Loop:
         self._yielded.clear()
         while ready:
             self.current = task = ready.popleft()
-            try:  # noqa: SIM105
-                task.send(None)
-            except StopIteration:
-                pass
+            next(task.__await__(), None)
 
     @property
     def busy(self) -> bool:
@@ -81,19 +77,19 @@ class Loop:
 
     async def sleep(self, seconds: float) -> None:
         heapq.heappush(self._timers, (self.now + seconds, next(self._order), self.current))
-        await park()
+        await PAUSE
 
     async def next_turn(self) -> None:
         """Let the other tasks and the network have their turn."""
         self._yielded.append(self.current)
-        await park()
+        await PAUSE
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """For work that would keep the calls in flight waiting."""
         self._threads = self._threads or ThreadPoolExecutor(2, "rowcall")
         future = self._threads.submit(work)
         self._offloaded.append((future, self.current))
-        await park()
+        await PAUSE
         return future.result()
 
     def close(self) -> None:
@@ -112,7 +108,7 @@ class Signal:
 
     async def wait(self) -> None:
         self.waiting.append(self._loop.current)
-        await park()
+        await PAUSE
 
     def fire(self) -> None:
         # Last in, first out, so that tasks that wait again in order take turns at being first.

@@ -41,7 +41,11 @@ def curl_flags(spec: Connection, folder: Path, constants: Constants, *, trusted:
         *files,
         ("--proxy", pycurl.PROXY),
     ]:
-        flags += [flag, os.fsdecode(options[option])] if option in options else []
+        flags += (
+            [flag, os.fsdecode(options[option])]
+            if options.get(option) or (spec.proxy and option in options)
+            else []
+        )
     return flags
 
 
@@ -80,6 +84,8 @@ def curl_options(spec: Connection, home: str | None, folder: Path, constants: Co
     if spec.proxy:
         proxy = constants.expand_url(spec.proxy)
         options |= {pycurl.PROXY: b"" if proxy == "none" else proxy.encode(), pycurl.NOPROXY: ""}
+    elif not any(name.lower() in _PROXY_VARIABLES for name in os.environ):
+        options[pycurl.PROXY] = b""  # Or libcurl would search the environment at each call.
     if home and home.lower().startswith("https:"):
         # Wait to learn whether the first connection speaks HTTP/2, before opening more.
         options[pycurl.PIPEWAIT] = 1

@@ -16,6 +16,7 @@ from rowcall.request.message import Headers, Request
 
 IN_MEMORY = 8 * 2**20
 """A larger body goes to a file as it arrives."""
+_STATUS, _URL = pycurl.RESPONSE_CODE, pycurl.URL
 _LOWER_CASE_ESCAPE = re.compile(r"[^/]*//[^/?#]*(/[^?#]*?%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])[^#]*)")
 
 
@@ -93,12 +94,12 @@ class Pool:
         curl, transport = handle.curl, self.transport
         if handle.retargeted or "%" in request.url:
             handle.set_target(request.url)
-        curl.setopt(pycurl.URL, request.url)
-        if request.headers is not handle.headers:
-            curl.setopt(pycurl.HTTPHEADER, _header_lines(request))
-            handle.headers = request.headers
+        curl.setopt(_URL, request.url)
         if request.body is not None or request.method != handle.method:
             handle.set_body(request)
+        if request.headers is not handle.headers:
+            curl.setopt(pycurl.HTTPHEADER, _header_lines(request.headers, handle.uploads))
+            handle.headers = request.headers
         handle.request = request
         handle.task = transport.loop.current
         transport.multi.add_handle(curl)
@@ -108,7 +109,7 @@ class Pool:
 class Handle:
     __slots__ = (
         *("curl", "fault", "head", "headers", "large", "method", "parts"),
-        *("pool", "request", "retargeted", "sends", "size", "task", "upload"),
+        *("pool", "request", "retargeted", "sends", "size", "task", "upload", "uploads"),
     )
     task: Task
 
@@ -129,7 +130,7 @@ class Handle:
         curl, pool = self.curl, self.pool
         self.headers: Headers | None = None
         self.method: str | None = "GET"
-        self.retargeted = False
+        self.retargeted = self.uploads = False
         for option, value in pool.options.items():
             curl.setopt(option, value)
         curl.setopt(pycurl.HEADERFUNCTION, self.head.append)
@@ -155,6 +156,8 @@ class Handle:
         curl.setopt(pycurl.HTTPGET, 1)  # forgets the last body
         if body is None and method in ("POST", "PUT", "PATCH"):
             body = b""
+        if body is not None and not self.uploads:
+            self.uploads, self.headers = True, None
         if isinstance(body, bytes):
             curl.setopt(pycurl.POSTFIELDS, body)
         elif body is not None:
@@ -197,15 +200,9 @@ class Handle:
 
     def finish(self) -> Reply:
         """Raises Unanswered."""
-        request, head, large, sends, fault = (
-            self.request,
-            b"".join(self.head),
-            self.large,
-            self.sends,
-            self.fault,
-        )
+        request, large, fault = self.request, self.large, self.fault
         assert request
-        body = b"".join(self.parts)
+        head, body, sends = b"".join(self.head), b"".join(self.parts), self.sends
         self.head.clear()
         self.parts.clear()
         self.size = self.sends = 0
@@ -215,26 +212,26 @@ class Handle:
         if self.upload:
             self.upload.close()
             self.upload = None
-        if isinstance(large, OSError):
-            raise RunStopped(f"cannot store a large reply: {os.strerror(large.errno or 0)}")
         if large is not None:
+            if isinstance(large, OSError):
+                raise RunStopped(f"cannot store a large reply: {os.strerror(large.errno or 0)}")
             large.writer.close()
         if fault:
             sent = bool(sends if pool.once else self.curl.getinfo(pycurl.REQUEST_SIZE))
             raise unanswered(*fault, sent=sent, timeout=pool.timeout, max_response=pool.max_response)
         # A proxy's answer to CONNECT, an interim reply or a challenge comes before the reply's own head.
-        if (at := head.rfind(b"\nHTTP/")) > 0:
-            head = head[at + 1 :]
-        return Reply(
-            self.curl.getinfo(pycurl.RESPONSE_CODE), head, body if large is None else large, request.url
-        )
+        words = head.lower().decode("latin-1")  # Text is quicker to search than bytes.
+        if "\nhttp/" in words:
+            head = head[head.rfind(b"\nHTTP/") + 1 :]
+        status, data = self.curl.getinfo(_STATUS), body if large is None else large
+        return Reply(status, head, data, request.url, "cookie" in words, "limit" in words)
 
 
-def _header_lines(request: Request) -> list[bytes]:
+def _header_lines(headers: Headers, uploads: bool) -> list[bytes]:
     # `Name:` takes away a header that libcurl would add, and `Name;` sends an empty one.
-    lines = [_line(f"{name}: {value}" if value.strip() else f"{name};") for name, value in request.headers]
-    given = {name.lower() for name, _ in request.headers}
-    return lines + [name.encode() + b":" for name in ("expect", "content-type") if name not in given]
+    lines = [_line(f"{name}: {value}" if value.strip() else f"{name};") for name, value in headers]
+    unwanted = {"expect", "content-type"} - {name.lower() for name, _ in headers} if uploads else ()
+    return lines + [name.encode() + b":" for name in unwanted]
 
 
 def _line(text: str) -> bytes:

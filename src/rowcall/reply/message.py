@@ -40,6 +40,9 @@ class Reply(msgspec.Struct, gc=False):
     """After `Content-Encoding` was undone."""
     url: str
     """Where the reply came from, after redirects."""
+    may_set_cookie: bool = True
+    may_tell_limit: bool = True
+    """These two are false only where the head has been searched in vain."""
 
     def open(self) -> IO[bytes]:
         return io.BytesIO(self.body) if isinstance(self.body, bytes) else self.body.path.open("rb")

@@ -110,12 +110,12 @@ class Reader:
         return page
 
     def _read(self, reply_body: Body, path: JsonPath | None) -> Page:
-        page = Page([], unmapped=[])
+        page = Page([], None, (), 0, [])
         for body in self._bodies(reply_body):
             for records in self._sources.read(body, page, path):
                 if self._layout:
                     records = self._laid_out(records)
-                if not isinstance(records, list) and 0 < len(records) <= SMALL_TABLE and not body.large:
+                if type(records) is pl.DataFrame and 0 < len(records) <= SMALL_TABLE and not body.large:
                     records = records_of(records)
                 shelved = type(page.unmapped) is _Shelved
                 if body.large or shelved or not isinstance(records, list):
@@ -129,10 +129,13 @@ class Reader:
         return page
 
     def _bodies(self, body: Body) -> Iterable[Body]:
-        start = body.start(4)
+        start = body.data[:4] if type(body.data) is bytes else body.start(4)
         if start.startswith(PACKED) and self._unpacks:
-            return (each for each in self._unpacker.unpack(body) if each.stacked or self._has_content(each))
+            return filter(self._counts, self._unpacker.unpack(body))
         return (body,) if start.strip() or self._has_content(body) else ()
+
+    def _counts(self, member: Body) -> bool:
+        return member.stacked or self._has_content(member)
 
     def _has_content(self, body: Body) -> bool:
         if body.large or body.whole().removeprefix(b"\xef\xbb\xbf").strip():
@@ -162,10 +165,7 @@ class Reader:
             from rowcall.reply.elements import flat
 
             records = list(map(flat, records))
-        if body.stacked or body.file:
-            added = _added(body)
-            return [{**(each if type(each) is dict else {VALUE: each}), **added} for each in records]
-        return records
+        return _extended(records, _added(body)) if body.stacked or body.file else records
 
     def _shelve(self, records: Records, body: Body, page: Page) -> None:
         frames = [self.frame(page.records)] if page.records else []
@@ -231,6 +231,10 @@ def _as_json(records: list[Any]) -> list[Any]:
     from rowcall.reply.elements import nested
 
     return [nested(record) if is_element(record) else record for record in records]
+
+
+def _extended(records: list[Any], added: dict[Own, str | None]) -> list[Any]:
+    return [{**(each if type(each) is dict else {VALUE: each}), **added} for each in records]
 
 
 def _added(body: Body) -> dict[Own, str | None]:

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from typing import cast
 
+import msgspec
 from distributed import get_client, get_worker
 
 from rowcall.engine.spread.post import LOOK_EVERY, Inbox, Outbox
@@ -12,7 +13,7 @@ from rowcall.flow.connection import Connection
 from rowcall.http.access import Loan
 from rowcall.http.faults import Unanswered
 from rowcall.http.gate import Gates
-from rowcall.http.loop import Loop, Signal, Task, park
+from rowcall.http.loop import PAUSE, Loop, Signal, Task
 from rowcall.http.session import Session
 from rowcall.reply.message import Reply
 
@@ -41,7 +42,7 @@ class _FarGate:
         self._link.outbox.send("want", self._name)
         self.waiting.append(self._loop.current)
         self.queue = len(self.waiting) >= ASKED_AHEAD
-        await park()
+        await PAUSE
 
     def admit(self, admitted: float) -> None:
         if self.paced:
@@ -53,7 +54,7 @@ class _FarGate:
 
     def leave(self, started: float, outcome: Reply | Unanswered | None) -> None:
         if isinstance(outcome, Reply):
-            outcome = Reply(outcome.status, outcome.head, b"", "")
+            outcome = msgspec.structs.replace(outcome, body=b"", url="")
         self._link.outbox.send("left", self._name, started, outcome)
 
     def cancel(self) -> None:

@@ -41,7 +41,7 @@ from rowcall.tables.table import Table
 CHUNKS_A_THREAD = 8
 """So that the last chunks, which leave some workers idle, are a small part of the run."""
 MOST_ROWS = 50_000
-_SHARED = 2**63
+_SHARED = 2**62
 
 
 def cut(heights: Sequence[int], size: int) -> Iterator[list[Piece]]:

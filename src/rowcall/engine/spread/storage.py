@@ -83,7 +83,7 @@ class Part(Journal):
         super().__init__(base.path.parent, secrets, salt, loop, part_path(base, task).name)
         self._base = base
         self._base_index = _index_of(base)
-        self._base_reader = base.path.open("rb", buffering=0)
+        self._base_reader = base.path.open("rb")
 
     @property
     def resumed(self) -> bool:

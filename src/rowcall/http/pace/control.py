@@ -69,8 +69,7 @@ class Pace:
                 width.answered(now - started)
             elif self._refused(width, started, now, outcome):
                 return
-            # The quickest way to rule out every spelling of `RateLimit`.
-            if self._quota or outcome.head.find(b"imit") >= 0 or outcome.head.find(b"IMIT") >= 0:
+            if self._quota or outcome.may_tell_limit:
                 self._hear(started, now, outcome)
         elif outcome and outcome.passing:
             width.failed()

@@ -7,6 +7,8 @@ FIRST = 4
 MOST = 32
 SAMPLE = 24
 """The outcomes that it takes to judge that the server is strained."""
+SHORTEST_REVIEW = 0.02
+"""Seconds. Against a server that is this quick and at ease, looking more often would only cost time."""
 
 
 class Width:
@@ -72,6 +74,8 @@ class Width:
         latencies.clear()
         self._failures, self._used = 0, used
         self._needed = max(limit, self.limit)
+        if limit == self.limit == self.most and not (slow or share) and latency < SHORTEST_REVIEW / 8:
+            self._needed *= 8
 
     def _adapt(self, latency: float, share: float, *, slow: bool, failing: bool) -> None:
         limit = self.limit
