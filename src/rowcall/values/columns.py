@@ -46,7 +46,8 @@ class Schema:
             key, dtype = series.name, series.dtype
             shape = self._shape(key)
             if marker := marker_of(series):
-                shape.see(cells(series))
+                if marker is not JSON or not shape.only_text():
+                    shape.see(cells(series))
                 if marker is DECIMAL:
                     self._if_empty[key] = pl.Decimal(38, 0)
             elif series.null_count() == len(series):

@@ -14,6 +14,9 @@ from rowcall.values.loose import as_text, native
 MAX_DEPTH = 32
 """An object nested more deeply stays whole in one cell."""
 
+NARROW = 16
+"""Wider objects are read one by one, as a pass for each field would fetch them from memory again and again."""
+
 VALUE = Own("value")
 _NOTHING: dict[Any, Any] = {}
 
@@ -30,17 +33,23 @@ def flatten(records: list[Any]) -> pl.DataFrame:
     return pl.DataFrame({key: columns[key] for key in order} or None, height=len(records))
 
 
-def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
-    """Each field's name and its value in every object."""
-    found, usual = 0, objects[0] or max(objects, key=len)
+def _shared_fields(objects: list[dict[Any, Any]], names: list[Any]) -> list[list[Any]]:
+    """Raises KeyError unless every object has every name."""
+    if len(names) <= NARROW:
+        return [list(map(itemgetter(name), objects)) for name in names]
+    cells = list(chain.from_iterable(map(itemgetter(*names), objects)))
+    return [cells[at :: len(names)] for at in range(len(names))]
+
+
+def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any], list[int] | None]]:
+    """Each field's name, its value in every object, and where it is rare, the places of those that have it."""
+    usual = objects[0] or max(objects, key=len)
     check_width(len(usual))
-    for name in usual:
-        try:
-            values = list(map(itemgetter(name), objects))
-            found += len(objects)
-        except KeyError:
-            values = list(map(dict.get, objects, repeat(name)))
-        yield name, values
+    try:
+        lists, found = _shared_fields(objects, list(usual)), len(usual) * len(objects)
+    except KeyError:
+        lists, found = [list(map(dict.get, objects, repeat(name))) for name in usual], 0
+    yield from zip(usual, lists, repeat(None))
     if found < sum(map(len, objects)):
         others: dict[Any, list[int]] = defaultdict(list)
         for row, each in enumerate(objects):
@@ -51,17 +60,17 @@ def _fields(objects: list[dict[Any, Any]]) -> Iterator[tuple[Any, list[Any]]]:
             values = [None] * len(objects)
             for row in rows:
                 values[row] = objects[row][name]
-            yield name, values
+            yield name, values, rows
 
 
 def _spread(
     objects: list[dict[Any, Any]], prefix: str, depth: int, columns: dict[str, pl.Series], debuts: set[int]
 ) -> None:
     """Add the columns of `objects`, and to `debuts` the row in which each is first seen."""
-    for name, values in _fields(objects):
+    for name, values, places in _fields(objects):
         key = prefix + key_of(name)
-        series = native(key, values)
-        rows = (row for row, each in enumerate(objects) if name in each)
+        series = native(key, values, places and list(map(values.__getitem__, places)))
+        rows = iter(places or (row for row, each in enumerate(objects) if name in each))
         if series is None and depth < MAX_DEPTH and dict in (types := set(map(type, values))):
             if len(types) == 1 and all(values):
                 _spread(values, key + INSIDE, depth + 1, columns, debuts)

@@ -37,9 +37,10 @@ class Many(list[Any]):
     __slots__ = ()
 
 
-def native(name: str, values: list[Any]) -> pl.Series | None:
-    """The values as a plain series, if that loses nothing."""
-    first = next((value for value in values if value is not None), None)
+def native(name: str, values: list[Any], present: list[Any] | None = None) -> pl.Series | None:
+    """The values as a plain series, if that loses nothing. `present` has at least those that are not null."""
+    present = present or values
+    first = next((value for value in present if value is not None), None)
     kind: type = type(first)
     try:
         if first is None:
@@ -47,7 +48,7 @@ def native(name: str, values: list[Any]) -> pl.Series | None:
         if kind is str or kind is bool:
             # For these two polars refuses every other type, which saves a pass over the values.
             return pl.Series(name, values, pl.String if kind is str else pl.Boolean)
-        if (kind not in _NATIVE and kind is not datetime) or set(map(type, values)) - {kind, NoneType}:
+        if (kind not in _NATIVE and kind is not datetime) or set(map(type, present)) - {kind, NoneType}:
             return None
         return _instants(name, values) if kind is datetime else _named(name, values, _NATIVE[kind])
     except (TypeError, OverflowError):

@@ -59,6 +59,10 @@ class Shape:
                 self._item = self._item or Shape(self._depth + 1)
                 self._item.see(list(chain.from_iterable(some)))
 
+    def only_text(self) -> bool:
+        """It has text beside other plain values, so no further JSON value can change its type."""
+        return "text" in self.kinds and not self.kinds.isdisjoint(("integer", "float", "boolean"))
+
     def merge(self, other: "Shape") -> None:
         """As if its values had been seen."""
         self.kinds |= other.kinds
