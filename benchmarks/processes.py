@@ -12,8 +12,8 @@ ITEM = "<item id='{n}'><title>Title {n}</title><price currency='EUR'>{n}.50</pri
 CARD = "<div class='card'><h2><a href='/{n}'>Title {n}</a></h2><p>Some <b>words</b></p><i>{n}.50</i></div>"
 CARDS = ["--rows", "css:div.card", "--columns", "{title: {css: h2}, price: {css: i}}"]
 JOBS = {
-    "1,500 XML replies of 1 MB": (1500, "/items.xml", ["--rows", "//item"]),
-    "1,500 HTML replies of 1 MB": (1500, "/cards.html", CARDS),
+    "400 XML replies of 1 MB": (400, "/items.xml", ["--rows", "//item"]),
+    "400 HTML replies of 1 MB": (400, "/cards.html", CARDS),
     "200,000 small JSON replies": (200_000, "/one", ["--rows", "items"]),
     "2 small replies": (2, "/one", ["--rows", "items"]),
     "16 small replies, in 16 chunks": (16, "/one", ["--rows", "items"]),

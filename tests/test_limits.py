@@ -56,13 +56,17 @@ FLOWS = {
 }
 
 
-def refusal(flow):
+def capped(flow):
 
     write("flow.yaml", json.dumps(flow))
     # Each of polars's threads reserves memory that it does not use.
     environment = os.environ | {"POLARS_MAX_THREADS": "2"}
     command = [sys.executable, "-c", CAPPED, COMMAND, "run", "flow.yaml"]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment)
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
+
+
+def refusal(flow):
+    done = capped(flow)
     assert done.returncode in (1, 2), done.stderr
     assert "Traceback" not in done.stderr
     return done.stderr.partition("Error: ")[2]
@@ -79,6 +83,25 @@ def test_a_reply_past_a_limit(serve, name):
 def test_an_input_past_a_limit(name):
     source, cause = FLOWS[name]
     assert re.search(cause, refusal({"input": source, "steps": [{"url": "http://127.0.0.1:1/"}]}))
+
+
+@pytest.mark.parametrize(
+    ("kind", "around", "each", "keys"),
+    [
+        ("text/xml", "<all>{}</all>", "<item><n>{}</n></item>", {}),
+        ("text/xml", "<all>{}</all>", "<n>{}</n>", {"rows": "//n"}),
+        ("text/xml", "<all><meta><a>1</a></meta><list>{}</list></all>", "<item><n>{}</n></item>", {}),
+        ("text/html", "<table><tr><th>n</th></tr>{}</table>", "<tr><td>{}</td></tr>", {}),
+        ("text/html", "<html>{}", "<p><b>{}</b></p>", {"rows": "css:p", "columns": {"n": {"css": "b"}}}),
+    ],
+)
+def test_a_long_document_takes_no_more_than_its_share_of_time(serve, kind, around, each, keys):
+    """Work that grew with the square of the length would take many times the cap."""
+    body = around.format("".join(map(each.format, range(200_000))))
+    api = serve(lambda seen: Answer(body, headers={"Content-Type": kind}))
+    done = capped({"steps": [{"url": api.url, **keys}], "output": "out.csv"})
+    assert done.returncode == 0, done.stderr
+    assert len(read_csv("out.csv")) == 200_000
 
 
 def test_the_most_calls_in_flight_in_a_process_with_many_open_files(serve):

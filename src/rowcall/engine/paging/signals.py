@@ -1,6 +1,7 @@
 """What a reply says about further pages without being asked: next links, totals, flags and cursors."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -168,10 +169,11 @@ def _fields(
 def _xml_fields(root: Any) -> Iterator[tuple[str, str, str, Any]]:
     for href in root.xpath("(*|head/*)[local-name()='link'][@rel='next']/@href")[:1]:
         yield "//*[local-name()='link'][@rel='next']/@href", "next", "", str(href)
-    leaves = root.xpath("*[not(*)] | *[count(../*) < 20]/*[not(*)][last() < 20]")
-    tags = [leaf.tag for leaf in leaves]
+    # The children of a short root may be groups, such as `<meta>`. Those of a long one are records.
+    leaves = root.xpath("*[not(*)]" + " | */*[not(*)][last() < 20]" * (len(root) < 20))
+    tags = Counter(leaf.tag for leaf in leaves)
     for leaf in leaves[:100]:
-        if tags.count(leaf.tag) == 1 and (value := (leaf.text or "").strip()):
+        if tags[leaf.tag] == 1 and (value := (leaf.text or "").strip()):
             tag = leaf.tag.rpartition("}")[2]
             name = re.sub(r"[^a-z]", "", tag.lower())
             yield f"//*[local-name()='{tag}']", name, "", {"true": True, "false": False}.get(value, value)
