@@ -12,11 +12,11 @@ ITEM = "<item id='{n}'><title>Title {n}</title><price currency='EUR'>{n}.50</pri
 CARD = "<div class='card'><h2><a href='/{n}'>Title {n}</a></h2><p>Some <b>words</b></p><i>{n}.50</i></div>"
 CARDS = ["--rows", "css:div.card", "--columns", "{title: {css: h2}, price: {css: i}}"]
 JOBS = {
-    "400 XML replies of 1 MB": (400, "/items.xml", ["--rows", "//item"]),
-    "400 HTML replies of 1 MB": (400, "/cards.html", CARDS),
-    "200,000 small JSON replies": (200_000, "/one", ["--rows", "items"]),
+    "1,000 XML replies of 1 MB": (1000, "/items.xml", ["--rows", "//item"]),
+    "1,000 HTML replies of 1 MB": (1000, "/cards.html", CARDS),
+    "50,000 small JSON replies": (50_000, "/one", ["--rows", "items"]),
     "2 small replies": (2, "/one", ["--rows", "items"]),
-    "16 small replies, in 16 chunks": (16, "/one", ["--rows", "items"]),
+    "32 small replies, in 32 chunks": (32, "/one", ["--rows", "items"]),
 }
 
 

@@ -15,7 +15,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 
 from rowcall.engine.context import Context
 from rowcall.engine.spread.desk import Desk
-from rowcall.engine.spread.post import LOOK_EVERY, Parcel
+from rowcall.engine.spread.post import Parcel
 from rowcall.engine.spread.tasks import Job, Outcome, perform
 from rowcall.errors import RunStopped, UsageError
 from rowcall.version import VERSION
@@ -134,7 +134,7 @@ class Crew:
                     outcomes[done] = outcome = self._outcome(pending.pop(done))
                     if outcome.failure:
                         yield outcome
-                await self._context.session.loop.sleep(LOOK_EVERY)
+                await self._context.session.loop.sleep(self.desk.inbox.pause)
             yield outcomes.pop(name)
 
     def _heard_out(self, outcome: Outcome) -> bool:

@@ -8,7 +8,7 @@ from typing import cast
 import msgspec
 from distributed import get_client, get_worker
 
-from rowcall.engine.spread.post import LOOK_EVERY, Inbox, Outbox
+from rowcall.engine.spread.post import Inbox, Outbox
 from rowcall.flow.connection import Connection
 from rowcall.http.access import Loan
 from rowcall.http.faults import Unanswered
@@ -106,7 +106,7 @@ class Link:
                 else:
                     self._loans.append(details[0])
                     self._lent.fire()
-            await session.loop.sleep(LOOK_EVERY)
+            await session.loop.sleep(self._inbox.pause)
         self.stopping = True
         for gate in self._gates.values():
             session.loop.ready.extend(gate.waiting)

@@ -9,8 +9,6 @@ from typing import Any
 
 from distributed import Client, Queue
 
-LOOK_EVERY = 0.001
-"""Seconds between looks into an inbox."""
 Message = tuple[Any, ...]
 """Its kind, and what goes with it."""
 
@@ -70,8 +68,14 @@ class Inbox:
         self.arrived: deque[tuple[str, float, Message]] = deque()
         self._queue = Queue(address, client)
         self._busy = busy
+        self._heard = time.monotonic()
         self._loop = client.loop.asyncio_loop
         self._reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
+
+    @property
+    def pause(self) -> float:
+        """The seconds until it is worth another look. The longer nothing has come, the less haste there is."""
+        return min(max(0.001, (time.monotonic() - self._heard) / 2), 0.01)
 
     @property
     def broken(self) -> bool:
@@ -85,7 +89,8 @@ class Inbox:
     def _take(self, data: bytes) -> bool:
         if data:
             sender, sent, messages = pickle.loads(data)
-            offset = time.monotonic() - sent
+            self._heard = time.monotonic()
+            offset = self._heard - sent
             self.arrived.extend((sender, offset, message) for message in messages)
         return bool(data)
 

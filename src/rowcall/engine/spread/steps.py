@@ -38,7 +38,7 @@ from rowcall.tables import dataset
 from rowcall.tables.inputs import combined, files_of
 from rowcall.tables.table import Table
 
-CHUNKS_A_THREAD = 8
+CHUNKS_A_THREAD = 16
 """So that the last chunks, which leave some workers idle, are a small part of the run."""
 MOST_ROWS = 50_000
 _SHARED = 2**62
