@@ -42,6 +42,16 @@ def test_a_pattern_reads_the_files_in_natural_order(bucket, read):
         read(f"{bucket.url}/other/*.csv")
 
 
+def test_a_folder_is_read_as_a_data_set_but_not_written(bucket, read, write):
+    for number in (0, 1):
+        write(WORDS[number], f"{bucket.url}/set/part-{number}.parquet")
+    assert_frame_equal(read(f"{bucket.url}/set/"), WORDS)
+    with pytest.raises(UsageError, match="no file matches"):
+        read(f"{bucket.url}/other/")
+    with pytest.raises(UsageError, match="cannot make a folder appear whole"):
+        write(WORDS, f"{bucket.url}/set/")
+
+
 def test_a_file_of_several_parts(bucket, read, write):
     generator = random.Random(1)
     frame = pl.DataFrame({"text": [generator.randbytes(500).hex() for _ in range(18_000)]})
@@ -141,7 +151,7 @@ def test_an_upload_that_fails_stops_the_run(bucket, tmp_path):
     [
         ("s3://bucket/a.csv", "no answer from http://127.0.0.1"),
         ("s3://bucket", "must name a bucket and a file"),
-        ("s3://bucket/folder/", "must name a bucket and a file"),
+        ("s3://bucket/folder/", "no answer from http://127.0.0.1"),
         ("sqlite:///a.db", "goes in `database`"),
     ],
 )
