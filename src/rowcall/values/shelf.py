@@ -39,7 +39,8 @@ class Shelf:
         if self._room > 0 or not frame.width:
             return Block(self, frame, frame.height)
         buffer = io.BytesIO()
-        frame.write_ipc(buffer, compat_level=pl.CompatLevel.newest())
+        # Arrow's file format goes through polars' query engine, which costs more than copying a small frame.
+        frame.write_ipc_stream(buffer, compat_level=pl.CompatLevel.newest())
         try:
             with self._lock:
                 self._file = self._file or self._create()
@@ -62,7 +63,7 @@ class Shelf:
             assert self._file is not None
             self._file.seek(start)
             data = self._file.read(length)
-        return pl.read_ipc(data)
+        return pl.read_ipc_stream(data)
 
     def close(self) -> None:
         if self._file:

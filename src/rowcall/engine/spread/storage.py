@@ -43,7 +43,7 @@ class SharedShelf(Shelf):
                 data = file.read(length)
         except OSError as error:
             raise RunStopped(f"cannot read the rows in {self._path}: {error.strerror}") from None
-        return pl.read_ipc(AESGCM(self._key).decrypt(start.to_bytes(12), data, None))
+        return pl.read_ipc_stream(AESGCM(self._key).decrypt(start.to_bytes(12), data, None))
 
     def sync(self) -> None:
         if self._file:
