@@ -58,6 +58,17 @@ def test_a_lookup_can_use_the_range_too(serve):
     assert done.stdout == "k,got\n1,86400\n"
 
 
+@pytest.mark.parametrize(
+    ("second", "unix"),
+    [("2004-06-01T00:00:00", 1086048000), ("2039-01-01T00:00:00", 2177452800), ("1969-12-31T23:59:59", -1)],
+)
+def test_unix_times_keep_every_millisecond(serve, second, unix):
+    api = serve(lambda seen: {"s": int(seen.query["s"]), "ms": int(seen.query["ms"])})
+    times = {"at": [f"{second}.{part:03}Z" for part in range(100)]}
+    table = rowcall.lookup(times, api.url + "?s=${at|date:unix}&ms=${at|date:unix_ms}")
+    assert table.select("s", "ms").rows() == [(unix, unix * 1000 + part) for part in range(100)]
+
+
 @pytest.mark.parametrize("step", ["1d", "3d", "1w", "1mo", "2M", "1q", "1y", "7h", "90min"])
 @pytest.mark.parametrize("start", [date(2024, 1, 31), datetime(2024, 2, 29, 8, tzinfo=UTC)])
 def test_windows_have_no_gap_or_overlap(start, step):

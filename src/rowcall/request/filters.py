@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -11,6 +11,8 @@ from rowcall.flow.load import suggestion
 from rowcall.values.json import dumps, loads, text
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UNITS = {"unix": timedelta(seconds=1), "%s": timedelta(seconds=1), "unix_ms": timedelta(milliseconds=1)}
 
 
 def _number(value: Any) -> Any:
@@ -56,9 +58,8 @@ def _date(pattern: str) -> Callable[[Any], Any]:
             return None
         moment = instant(value)
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        if pattern in ("unix", "%s"):
-            return int(moment.timestamp() // 1)
-        return int(moment.timestamp() * 1000 // 1) if pattern == "unix_ms" else moment.strftime(pattern)
+        # `timestamp()` is a float, which cannot hold every millisecond.
+        return (moment - _EPOCH) // _UNITS[pattern] if pattern in _UNITS else moment.strftime(pattern)
 
     return write
 
