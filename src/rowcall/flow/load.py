@@ -215,9 +215,8 @@ def _explained(model: type[BaseModel], error: Any) -> tuple[str, Keys]:
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", error["ctx"]["expected"]) or [error["ctx"]["expected"]]
         close = get_close_matches(str(error["input"]), choices, 1)
-        return f"expected one of {', '.join(choices)}" + (
-            f"; did you mean `{close[0]}`?" if close else ""
-        ), keys
+        meant = f"; did you mean `{close[0]}`?" if close else ""
+        return f"expected one of {', '.join(choices)}{meant}", keys
     if kind in ("dict_type", "model_type", "model_attributes_type"):
         return "expected keys with values, such as `{name: value}`", keys
     return re.sub(r"^Value error, ", "", error["msg"]).replace("Input should be", "expected"), keys

@@ -44,65 +44,16 @@ _SHORT = {
 }
 _DATA = ("data", "data-ascii", "data-binary", "data-raw", "data-urlencode", "json")
 _WITH_VALUE = {
-    *_DATA,
-    *(
-        "request",
-        "header",
-        "form",
-        "form-string",
-        "cookie",
-        "user",
-        "user-agent",
-        "referer",
-        "url",
-        "url-query",
-    ),
-    *(
-        "proxy",
-        "proxy-user",
-        "cert",
-        "key",
-        "cacert",
-        "upload-file",
-        "max-time",
-        "max-redirs",
-        "oauth2-bearer",
-    ),
-    *(
-        "aws-sigv4",
-        "output",
-        "cookie-jar",
-        "write-out",
-        "dump-header",
-        "connect-timeout",
-        "retry",
-        "retry-delay",
-    ),
-}
+    *_DATA, "request", "header", "form", "form-string", "cookie", "user", "user-agent", "referer", "url",
+    "url-query", "proxy", "proxy-user", "cert", "key", "cacert", "upload-file", "max-time", "max-redirs",
+    "oauth2-bearer", "aws-sigv4", "output", "cookie-jar", "write-out", "dump-header", "connect-timeout",
+    "retry", "retry-delay",
+}  # fmt: skip
 _WITHOUT_VALUE = {
-    *(
-        "get",
-        "head",
-        "insecure",
-        "digest",
-        "basic",
-        "location-trusted",
-        "globoff",
-        "path-as-is",
-        "compressed",
-    ),
-    *(
-        "silent",
-        "show-error",
-        "location",
-        "include",
-        "verbose",
-        "fail",
-        "fail-with-body",
-        "no-progress-meter",
-    ),
-    *("http1.1", "http2", "tlsv1.2", "tlsv1.3", "remote-name", "no-buffer", "progress-bar", "ipv4", "ipv6"),
-}
+    "get", "head", "insecure", "digest", "basic", "location-trusted", "globoff", "path-as-is", "compressed",
+    "silent", "show-error", "location", "include", "verbose", "fail", "fail-with-body", "no-progress-meter",
+    "http1.1", "http2", "tlsv1.2", "tlsv1.3", "remote-name", "no-buffer", "progress-bar", "ipv4", "ipv6",
+}  # fmt: skip
 # These are set for each call, describe the browser, or would get a 304 with no rows.
 _DROPPED = re.compile(
     r"sec-.*|:.*|accept-encoding|content-length|connection|te|priority|if-none-match|if-modified-since"

@@ -1,6 +1,5 @@
 """Taking the credentials out of a flow that is to be written down."""
 
-import itertools
 import re
 import unicodedata
 from collections.abc import Callable
@@ -50,7 +49,8 @@ def with_references(data: Data, prefix: str) -> tuple[Data, dict[str, str]]:
         if not pieces or not all(isinstance(piece, str) for piece in pieces):
             return template
         scheme, value = split_scheme(name, "".join(map(str, pieces)))
-        label = _free(slug(f"{prefix}_{name}"), lambda label: secrets.setdefault(label, value) == value)
+        label = unused(slug(f"{prefix}_{name}"), lambda label: secrets.get(label, value) != value)
+        secrets[label] = value
         return f"{scheme}${{secret:{label}}}"
 
     # A connection may be called anything, `auth` or `cookies` too.
@@ -64,10 +64,10 @@ def keep_secrets(data: Data, secrets: dict[str, str]) -> tuple[Data, list[str]]:
     names: dict[str, str] = {}
     for name, value in secrets.items():
 
-        def fits(label: str, name: str = name, value: str = value) -> bool:
-            return (label == name or label not in secrets) and find_secret(label) in (None, value)
+        def taken(label: str, name: str = name, value: str = value) -> bool:
+            return (label != name and label in secrets) or find_secret(label) not in (None, value)
 
-        names[name] = _free(name, fits)
+        names[name] = unused(name, taken)
         set_secret(names[name], value)
 
     def renamed(text: str) -> str:
@@ -76,5 +76,10 @@ def keep_secrets(data: Data, secrets: dict[str, str]) -> tuple[Data, list[str]]:
     return map_texts(data, renamed), list(names.values())
 
 
-def _free(name: str, fits: Callable[[str], bool]) -> str:
-    return next(filter(fits, itertools.chain([name], (f"{name}_{n}" for n in itertools.count(2)))))
+def unused(name: str, taken: Callable[[str], bool], suffix: str = "") -> str:
+    """`name`, or the first of `name_2`, `name_3` and so on that is free."""
+    number, found = 1, name + suffix
+    while taken(found):
+        number += 1
+        found = f"{name}_{number}{suffix}"
+    return found

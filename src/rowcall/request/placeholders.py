@@ -51,6 +51,12 @@ def parse(template: str) -> list[str | Placeholder]:
     return [piece for piece in [*pieces, template[end:]] if piece]
 
 
+def _open_quote(sql: str) -> str:
+    """The quote that `sql` ends inside of, or nothing."""
+    bare = re.sub(r"'[^']*'|\"[^\"]*\"|--[^\n]*|(['\"]).*", r"\1", sql + " ", flags=re.DOTALL)
+    return bare[-1:].strip()
+
+
 class Constants:
     """The values that are the same for every row."""
 
@@ -94,18 +100,14 @@ class Constants:
             value = text(piece.get(()))
             if "\\" in value:  # some databases would read it as an escape, and others not
                 raise SettingError(f"`{piece.name}` holds a backslash, which cannot go into SQL safely")
-            if quote := re.sub(r"'[^']*'|\"[^\"]*\"|--[^\n]*|(['\"]).*", r"\1", sql + " ", flags=re.DOTALL)[
-                -1:
-            ].strip():
+            if quote := _open_quote(sql):
                 sql += value.replace(quote, quote * 2)
             elif re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?", value) or isinstance(piece.get(()), bool):
                 sql += value
+            elif re.fullmatch(r"-\d+(\.\d+)?", value):
+                sql += f"({value})"
             else:
-                sql += (
-                    f"({value})"
-                    if re.fullmatch(r"-\d+(\.\d+)?", value)
-                    else "'" + value.replace("'", "''") + "'"
-                )
+                sql += "'" + value.replace("'", "''") + "'"
         return sql
 
     def expand(self, template: str, encode: Callable[[str], str] = str) -> str:

@@ -17,7 +17,7 @@ from rowcall.errors import UsageError
 from rowcall.flow.tables import Storage
 from rowcall.tables.encoding import as_stream
 
-_ADDRESS = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
+ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 
 
 class Draft(Protocol):
@@ -54,7 +54,7 @@ class Place(Protocol):
 def locate(path: str, folder: Path, storage: Storage | None) -> Place:
     if path == "-":
         return Pipe(None)
-    if _ADDRESS.match(path):
+    if ADDRESS.match(path):
         from rowcall.tables.stores import StoredFile
 
         return StoredFile.at(path, storage or Storage())

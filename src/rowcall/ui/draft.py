@@ -164,12 +164,3 @@ def renamed(mapping: Data, old: str, new: str) -> Data:
     if new != old and new in mapping:
         raise UsageError(f"`{new}` is there already. Choose another name")
     return {new if key == old else key: value for key, value in mapping.items()}
-
-
-def unused(name: str, taken: Callable[[str], bool], suffix: str = "") -> str:
-    """`name`, or the first of `name_2`, `name_3` and so on that is free."""
-    number, found = 1, name + suffix
-    while taken(found):
-        number += 1
-        found = f"{name}_{number}{suffix}"
-    return found

@@ -18,11 +18,10 @@ from rowcall.flow.steps import Call
 from rowcall.flow.tables import Output, Source
 from rowcall.request.placeholders import Constants, Scope
 from rowcall.request.secrets import Secrets
-from rowcall.tables.places import LocalFile
+from rowcall.tables.places import ADDRESS, LocalFile
 from rowcall.ui.folder import inside
 from rowcall.values.json import text
 
-_ADDRESS = re.compile(r"[a-zA-Z][a-zA-Z0-9+]+://")
 _NAMES_A_FILE = re.compile(r"(file|path|dir|credentials|service_account|cert|key|crl|ca)\Z", re.IGNORECASE)
 """Of the options of a database driver or an object store."""
 
@@ -75,7 +74,7 @@ class _Fence:
             self._database(spec.database)
         elif spec.path == "-" and isinstance(spec, Source):
             raise SettingError("this page has no standard input. Name a file")
-        elif spec.path and not _ADDRESS.match(spec.path):
+        elif spec.path and not ADDRESS.match(spec.path):
             self._file(spec.path)
             self._file(str(Path(spec.path).parent))  # Rejected rows go beside the name, even that of a link.
             if isinstance(spec, Source):
@@ -108,12 +107,12 @@ class _Fence:
             name = ""
             for piece in Scope(constants).bind(template):
                 if not isinstance(piece, str) and not piece.fixed:
-                    if name and not _ADDRESS.match(name):
+                    if name and not ADDRESS.match(name):
                         self._steered(Path(f"{name}x").parent)
                     break
                 name += piece if isinstance(piece, str) else text(piece.get(()))
             else:
-                if not _ADDRESS.match(name):
+                if not ADDRESS.match(name):
                     self._file(name)
 
     def _steered(self, base: Path) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 from rowcall.errors import UsageError
 from rowcall.flow.load import Keys
-from rowcall.ui.draft import Data, section, unused
+from rowcall.importers.references import unused
+from rowcall.ui.draft import Data, section
 
 INPUT: Keys = ("input",)
 _NEW: dict[str, tuple[str, Data]] = {

@@ -41,9 +41,8 @@ def serve(port: int, ready: Callable[[str, str], None]) -> None:
             Guard(site, port, *tokens), log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2
         )
         app.on_shutdown(_close_tabs)
-        signal.signal(
-            signal.SIGTERM, signal.default_int_handler
-        )  # So that the previews' answers are deleted.
+        # So that the previews' answers are deleted.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 

@@ -37,9 +37,8 @@ class _Watcher:
         if (self._record.folder / "stop").exists():
             self.options.stop.set()
         self.note(report)
-        with suppress(
-            OSError
-        ):  # Windows refuses while the page reads the file. The next tick makes up for it.
+        # Windows refuses while the page reads the file. The next tick makes up for it.
+        with suppress(OSError):
             self._record.store("progress", self.status)
 
     def note(self, report: Report, *, last: bool = False) -> None:

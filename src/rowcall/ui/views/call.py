@@ -7,8 +7,9 @@ from typing import Any
 from rowcall.flow.reading import QUERIES, Column
 from rowcall.flow.sending import BODIES
 from rowcall.flow.steps import _PAGING_KEYS, Call, Paginate
+from rowcall.importers.references import unused
 from rowcall.ui import columns as mapping
-from rowcall.ui.draft import Data, put, renamed, unused
+from rowcall.ui.draft import Data, put, renamed
 from rowcall.ui.graph import Box
 from rowcall.ui.views import connections
 from rowcall.ui.views.detection import detect

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from rowcall.ui.draft import Data, unused
+from rowcall.importers.references import unused
+from rowcall.ui.draft import Data
 from rowcall.ui.graph import Box, Graph
 from rowcall.ui.views.kit import button, clickable, dialog, div, icon, icon_button, tag, tick
 from rowcall.ui.views.session import Session
@@ -25,10 +26,9 @@ def _caption(box: Box) -> tuple[str, str]:
     if box.kind == "call":
         url = text(data.get("url")).partition("?")[0]
         short = url.partition("://")[2].partition("/")[2] or url
-        return box.name, f"{text(data.get('method'))} {short}".strip() if short not in (
-            "",
-            box.name,
-        ) else "API call"
+        if short in ("", box.name):
+            return box.name, "API call"
+        return box.name, f"{text(data.get('method'))} {short}".strip()
     return box.name, (text(data.get("where")) if box.kind == "where" else "") or KINDS[box.kind][1]
 
 
