@@ -10,6 +10,7 @@ from rowcall.auth.store import find_secret, set_secret
 from rowcall.errors import UsageError
 from rowcall.request.placeholders import parse
 from rowcall.request.secrets import map_credentials, split_scheme
+from rowcall.values.keys import unused
 
 Data = dict[str, Any]
 
@@ -74,12 +75,3 @@ def keep_secrets(data: Data, secrets: dict[str, str]) -> tuple[Data, list[str]]:
         return re.sub(r"(?<=\$\{secret:)[^}|]+", lambda match: names.get(match[0], match[0]), text)
 
     return map_texts(data, renamed), list(names.values())
-
-
-def unused(name: str, taken: Callable[[str], bool], suffix: str = "") -> str:
-    """`name`, or the first of `name_2`, `name_3` and so on that is free."""
-    number, found = 1, name + suffix
-    while taken(found):
-        number += 1
-        found = f"{name}_{number}{suffix}"
-    return found

@@ -7,9 +7,9 @@ from rowcall.errors import UsageError
 from rowcall.flow.load import Keys
 from rowcall.flow.reading import QUERIES
 from rowcall.flow.reading import _columns as spelled_out
-from rowcall.importers.references import unused
 from rowcall.reply.jsonpath import JsonPath, Steps, spell
 from rowcall.ui.draft import Data, get, put
+from rowcall.values.keys import unused
 
 Columns = dict[str, Data]
 

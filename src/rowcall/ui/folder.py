@@ -8,8 +8,8 @@ from pathlib import Path
 
 from rowcall.errors import UsageError
 from rowcall.flow.load import home, read_text
-from rowcall.importers.references import unused
 from rowcall.tables.formats import FileName
+from rowcall.values.keys import unused
 
 DEPTH = 3
 MAX_FILES = 5000

@@ -5,8 +5,8 @@ from typing import Any
 
 from rowcall.errors import UsageError
 from rowcall.flow.load import Keys
-from rowcall.importers.references import unused
 from rowcall.ui.draft import Data, section
+from rowcall.values.keys import unused
 
 INPUT: Keys = ("input",)
 _NEW: dict[str, tuple[str, Data]] = {

@@ -3,7 +3,7 @@
 The key of an ordinary top-level field is its name, so a frame with plain names is keyed already.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from rowcall.errors import RunStopped
@@ -29,16 +29,21 @@ def key_of(name: str | Own) -> str:
     return name if name.isprintable() else name.translate(_ESCAPED)
 
 
+def unused(name: str, taken: Callable[[str], bool], suffix: str = "") -> str:
+    """`name`, or the first of `name_2`, `name_3` and so on that is free."""
+    number, found = 1, name + suffix
+    while taken(found):
+        number += 1
+        found = f"{name}_{number}{suffix}"
+    return found
+
+
 def name_keys(keys: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
     """A distinct name for each key. It depends only on the keys before it."""
     used = set(taken)
     names = {}
     for key in keys:
-        name = wanted = key.translate(_SHOWN)
-        count = 1
-        while name in used:
-            count += 1
-            name = f"{wanted}_{count}"
+        name = unused(key.translate(_SHOWN), used.__contains__)
         used.add(name)
         names[key] = name
     return names

@@ -7,7 +7,6 @@ from typing import Any
 from rowcall.flow.reading import QUERIES, Column
 from rowcall.flow.sending import BODIES
 from rowcall.flow.steps import _PAGING_KEYS, Call, Paginate
-from rowcall.importers.references import unused
 from rowcall.ui import columns as mapping
 from rowcall.ui.draft import Data, put, renamed
 from rowcall.ui.graph import Box
@@ -29,6 +28,7 @@ from rowcall.ui.views.kit import (
 from rowcall.ui.views.session import Session
 from rowcall.ui.views.words import label_of
 from rowcall.values.json import text
+from rowcall.values.keys import unused
 
 _BODIES = [name.rstrip("_") for name in BODIES]
 _BODY_NAMES = {"": "None", "json": "JSON", "xml": "XML"}

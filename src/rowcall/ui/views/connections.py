@@ -8,7 +8,7 @@ from rowcall.auth.store import delete_secret, find_secret, list_secrets, set_sec
 from rowcall.errors import RowcallError, UsageError
 from rowcall.flow.connection import Connection
 from rowcall.flow.load import Keys, shared
-from rowcall.importers.references import slug, unused
+from rowcall.importers.references import slug
 from rowcall.ui.draft import Data, put, renamed, section
 from rowcall.ui.graph import Box, Graph
 from rowcall.ui.views.checks import Checks
@@ -32,6 +32,7 @@ from rowcall.ui.views.kit import (
 )
 from rowcall.ui.views.session import Session
 from rowcall.values.json import text
+from rowcall.values.keys import unused
 
 OWN: Keys = ("connections",)
 

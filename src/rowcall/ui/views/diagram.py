@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from rowcall.importers.references import unused
 from rowcall.ui.draft import Data
 from rowcall.ui.graph import Box, Graph
 from rowcall.ui.views.kit import button, clickable, dialog, div, icon, icon_button, tag, tick
 from rowcall.ui.views.session import Session
 from rowcall.ui.views.words import KINDS
 from rowcall.values.json import text
+from rowcall.values.keys import unused
 
 
 def draw(session: Session) -> None:
