@@ -77,8 +77,10 @@ def cases() -> list[Case]:
         own("fixed window, 150 a second, told nothing", Server(Fixed(150, 1))),
         own("fixed window, 400 in 2 seconds, no Retry-After", Server(Fixed(400, 2), hint="none")),
         own("fixed window, 200 a second, with headers", Server(Fixed(200, 1), headers="ietf")),
+        own("fixed window, 150 a second, told the rate", Server(Fixed(150, 1)), "--rate", "150/s"),
         own("sliding window, 200 a second, told the rate", Server(Sliding(200, 1)), "--rate", "200/s"),
         own("6 calls at a time, told nothing", Server(Crowd(6), latency=0.04, hint="second")),
+        own("6 calls at a time, told so", Server(Crowd(6), latency=0.04), "--concurrency", "6"),
         own("1 second a call", Server(latency=1), lookups=640),
     ]
 
