@@ -155,6 +155,20 @@ def test_a_dead_server_stops_the_run_whatever_the_policy():
         rowcall.lookup(keys(5000), f"http://127.0.0.1:{free_port()}/${{k}}", on_error="skip", retry=QUICK)
 
 
+def test_scattered_stalls_that_time_out_together_are_not_in_a_row(serve):
+    api = serve(lambda seen: time.sleep(3 * (int(seen.last) % 2 == 0)) or {"ok": True})
+    settings = {"timeout": 2, "retry": "none", "concurrency": 60, "on_error": "keep"}
+    table = rowcall.lookup(keys(50), api.url + "/${k}", **settings)
+    assert table["ok"].to_list() == [None, True] * 25
+
+
+def test_an_api_that_stalls_from_some_call_on_stops_the_run(serve):
+    api = serve(lambda seen: time.sleep(3 * (int(seen.last) >= 25)) or {"ok": True})
+    settings = {"timeout": 2, "retry": "none", "concurrency": 60, "on_error": "keep"}
+    with pytest.raises(rowcall.RunStopped, match="20 calls in a row failed on the connection"):
+        rowcall.lookup(keys(50), api.url + "/${k}", **settings)
+
+
 def test_a_failed_run_leaves_the_earlier_output(serve):
     api = serve(lambda seen: Answer({}, 404) if seen.last == "2" else {})
     write("out.csv", "earlier")

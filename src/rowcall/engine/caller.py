@@ -85,6 +85,8 @@ class Caller:
         self._flying: dict[bytes, list[Task]] = {}
         self._repeated: dict[bytes, tuple[Read, Answer]] = {}
         self._repeated_size = self._streak = 0
+        self._begun = self._latest_success = 0
+        """Attempts are numbered as they begin."""
         self.merges = step.dedupe and not step.writes
         """Identical requests share one answer."""
         self._redo = context.options.retry_failed or (step.on_error == "fail" and not self._once)
@@ -210,12 +212,15 @@ class Caller:
             request = request.with_header(self._step.idempotency_key, self._context.token_for(keys))
         while True:
             successes = self._report.answered + self._report.pages if throttles else -1
+            self._begun = number = self._begun + 1
             try:
                 reply = await self.client.send(request, intent, undo)
                 if not 200 <= reply.status < 300:
                     verdict = self._judge.refusal(reply)
                 else:
                     self.troubled = self._streak = 0
+                    if number > self._latest_success:
+                        self._latest_success = number
                     if store:
                         journal.answered(keys[0], reply, request.url)
                     try:
@@ -241,7 +246,7 @@ class Caller:
             spared = verdict.throttled and "times" not in self._retry.model_fields_set and throttles <= 30
             attempts += not (spared and self._report.answered + self._report.pages > successes >= 0)
             if not verdict.retry or attempts > self._retry.times:
-                raise self._given_up(verdict, keys)
+                raise self._given_up(verdict, keys, number)
             if undo:
                 undo()
             if not verdict.throttled:
@@ -264,8 +269,11 @@ class Caller:
         for key in keys:
             self._journal.put(key, OPEN)
 
-    def _given_up(self, verdict: Verdict, keys: Sequence[bytes]) -> Exception:
+    def _given_up(self, verdict: Verdict, keys: Sequence[bytes], number: int) -> Exception:
         failure = verdict.failure
+        # Stalls end last, so they come together even if the calls between them were answered.
+        if verdict.blames == "connection" and number < self._latest_success:
+            return failure
         self._streak = self._streak + 1 if verdict.blames else 0
         if verdict.blames == "credentials":
             self._context.credentials_failed = True
