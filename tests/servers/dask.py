@@ -2,11 +2,14 @@
 
 import ctypes
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+from distributed import Client, SchedulerPlugin
 
 from tests.support import free_port, listening, missing_server, wait_until
 
@@ -63,6 +66,24 @@ class Cluster:
     def kill_a_worker(self):
         self.workers[0].kill()
         self.workers.pop(0).wait()
+
+    @contextmanager
+    def killing_the_first_to_finish(self, prefix):
+        """That worker dies when the scheduler has heard of its result, and before anyone has fetched it."""
+
+        class Killer(SchedulerPlugin):  # A local class travels whole.
+            def transition(self, key, start, finish, *_, worker=None, **__):
+                if finish == "memory" and key.startswith(prefix) and pids:
+                    os.kill(pids[worker], signal.SIGKILL)
+                    pids.clear()
+
+        with Client(self.address, set_as_default=False) as client:
+            pids = client.run(os.getpid)
+            client.register_plugin(Killer(), name="killer")
+            try:
+                yield
+            finally:
+                client.unregister_scheduler_plugin("killer")
 
     def close(self):
         for process in [*self.workers, self._scheduler]:

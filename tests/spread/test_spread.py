@@ -180,6 +180,16 @@ def test_a_kill_costs_only_the_last_reads(serve, cluster, victim):
     assert len(api.seen) < 2500 + 400
 
 
+def test_a_result_that_is_lost_with_its_worker_is_made_again_without_calls(serve, cluster):
+    api = serve(slowly)
+    flow([{"url": api.url + "/", "json": {"id": "${id}"}, "rate": "400/s"}], input=ids(range(900)))
+    with cluster.killing_the_first_to_finish("rowcall-calls"):
+        run("--cluster", cluster.address)
+    assert sum(worker.poll() is not None for worker in cluster.workers) == 1
+    assert [row["echo"] for row in read_csv("out.csv")] == list(map(str, range(900)))
+    assert len(api.seen) == 900
+
+
 def test_no_write_is_sent_twice_through_kills_and_changes_of_mode(serve, cluster):
     api = serve(slowly)
     values = [str(at % 700) for at in range(1400)]

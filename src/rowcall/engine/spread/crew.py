@@ -1,5 +1,6 @@
 """The workers of one run: getting them, giving them tasks, and letting them go."""
 
+import asyncio
 import logging
 import secrets
 import signal
@@ -97,6 +98,17 @@ def _check_workers(client: Client, mark: Path) -> None:
             )
 
 
+def _opened(result: Parcel | Exception) -> Outcome:
+    if isinstance(result, KilledWorker):
+        raise RunStopped("several workers died on the same rows. They may need more memory")
+    if isinstance(result, CancelledError | OSError):
+        raise RunStopped(_LOST)
+    if isinstance(result, Exception):
+        raise result
+    outcome: Outcome = result.open()
+    return outcome
+
+
 class Crew:
     def __init__(self, context: Context, stack: ExitStack) -> None:
         self.run = secrets.token_hex(6)
@@ -120,18 +132,20 @@ class Crew:
             self._client.map(perform, names, list(map(Parcel, jobs)), key=keys, pure=False) if jobs else []
         )
         self._futures = pending = dict(zip(names, futures, strict=True))
-        finished: list[Future] = []
-        for future in futures:
-            future.add_done_callback(finished.append)
-        name_of = dict(zip(keys, names, strict=True))
+        fetched: list[tuple[str, Parcel | Exception]] = []
+        for name, future in pending.items():
+            asyncio.run_coroutine_threadsafe(
+                self._fetch(name, future, fetched), self._client.loop.asyncio_loop
+            )
         outcomes: dict[str, Outcome] = {}
         del futures
         for name in names:
             while name not in outcomes or not self._heard_out(outcomes[name]):
                 self._attend()
-                while finished:
-                    done = name_of[str(finished.pop().key)]
-                    outcomes[done] = outcome = self._outcome(pending.pop(done))
+                while fetched:
+                    done, result = fetched.pop()
+                    outcomes[done] = outcome = _opened(result)
+                    pending.pop(done).release()
                     if outcome.failure:
                         yield outcome
                 await self._context.session.loop.sleep(self.desk.inbox.pause)
@@ -141,15 +155,12 @@ class Crew:
         """A task's last messages may come after its result."""
         return not outcome.remarks or outcome.remarks.attempt in self.desk.over
 
-    def _outcome(self, future: Future) -> Outcome:
+    async def _fetch(self, name: str, future: Future, fetched: list[tuple[str, Parcel | Exception]]) -> None:
+        """On Dask's thread. A result that is lost with its worker is made again, which takes the desk."""
         try:
-            outcome: Outcome = future.result(timeout=PATIENCE).open()
-        except KilledWorker:
-            raise RunStopped("several workers died on the same rows. They may need more memory") from None
-        except (CancelledError, OSError):
-            raise RunStopped(_LOST) from None
-        future.release()
-        return outcome
+            fetched.append((name, await self._client.gather(future, asynchronous=True)))
+        except Exception as error:
+            fetched.append((name, error))
 
     def _attend(self) -> None:
         if self.desk.inbox.broken:
