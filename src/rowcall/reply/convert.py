@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ import polars as pl
 from rowcall.errors import RowError, SettingError
 from rowcall.values.json import text
 from rowcall.values.loose import Many
+from rowcall.values.unix import UNITS, from_unix
 
 EMPTY: dict[str, pl.DataType] = {
     "text": pl.String(),
@@ -30,8 +31,6 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), False),
 }
-_MICROSECONDS = {"unix": 10**6, "unix_ms": 1000}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def _digits(value: Any) -> str:
@@ -68,8 +67,8 @@ def _boolean(value: Any) -> bool:
 def _moment(format: str | None, value: Any) -> datetime:
     if isinstance(value, date):  # from a workbook
         return value if isinstance(value, datetime) else datetime.combine(value, time())
-    if format in _MICROSECONDS:
-        return _EPOCH + timedelta(microseconds=round(_decimal(value) * _MICROSECONDS[format]))
+    if format in UNITS:
+        return from_unix(_decimal(value), format)
     source = text(value).strip()
     return datetime.strptime(source, format) if format else datetime.fromisoformat(source)
 
@@ -96,7 +95,7 @@ def _check_format(format: str) -> None:
 
 def converter(column: str, kind: str, format: str | None) -> Callable[[Any], Any]:
     """Null stays null, blank text is null, and a list is converted item by item."""
-    if format is not None and format not in _MICROSECONDS:
+    if format is not None and format not in UNITS:
         _check_format(format)
     conversions: dict[str, Callable[[Any], Any]] = {
         "text": text,

@@ -2,17 +2,16 @@
 
 import re
 from collections.abc import Callable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from typing import Any
 
 from rowcall.errors import SettingError
 from rowcall.flow.load import suggestion
 from rowcall.values.json import dumps, loads, text
+from rowcall.values.unix import UNITS, to_unix
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?", re.ASCII)
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_UNITS = {"unix": timedelta(seconds=1), "%s": timedelta(seconds=1), "unix_ms": timedelta(milliseconds=1)}
 
 
 def _number(value: Any) -> Any:
@@ -53,13 +52,14 @@ def instant(value: Any) -> datetime:
 
 
 def _date(pattern: str) -> Callable[[Any], Any]:
+    pattern = "unix" if pattern == "%s" else pattern
+
     def write(value: Any) -> Any:
         if value == "":
             return None
         moment = instant(value)
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-        # `timestamp()` is a float, which cannot hold every millisecond.
-        return (moment - _EPOCH) // _UNITS[pattern] if pattern in _UNITS else moment.strftime(pattern)
+        return to_unix(moment, pattern) if pattern in UNITS else moment.strftime(pattern)
 
     return write
 

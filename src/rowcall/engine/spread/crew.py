@@ -138,7 +138,6 @@ class Crew:
                 self._fetch(name, future, fetched), self._client.loop.asyncio_loop
             )
         outcomes: dict[str, Outcome] = {}
-        del futures
         for name in names:
             while name not in outcomes or not self._heard_out(outcomes[name]):
                 self._attend()
