@@ -66,11 +66,14 @@ def _drain(context: Context) -> None:
         flying = session.transport.in_flight()
         waiting = any(handle.pool.once for handle in flying) or (flying and time.monotonic() < deadline)
         quiet = 0 if waiting else quiet + 1
+        if waiting:
+            session.transport.poll()
+        began = time.monotonic()
         with suppress(RowcallError):
-            if waiting:
-                session.transport.poll()
             session.loop.turn()
             context.journal.flush()
+        if len(session.transport.in_flight()) < len(flying):
+            deadline += time.monotonic() - began  # Reading some replies is not waiting for the others.
 
 
 @contextmanager

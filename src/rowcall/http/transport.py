@@ -6,45 +6,76 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
+import polars as pl
 import pycurl
 
 from rowcall.errors import RunStopped
 from rowcall.http.faults import unanswered
 from rowcall.http.loop import Loop, Task
+from rowcall.http.relay import Relay
 from rowcall.reply.message import LargeBody, Reply
 from rowcall.request.message import Headers, Request
 
 IN_MEMORY = 8 * 2**20
 """A larger body goes to a file as it arrives."""
+GROUP = 4
+"""Fewer calls are not worth handing to another thread."""
 _STATUS, _URL = pycurl.RESPONSE_CODE, pycurl.URL
 _LOWER_CASE_ESCAPE = re.compile(r"[^/]*//[^/?#]*(/[^?#]*?%(?:[a-f][0-9a-fA-F]|[0-9A-F][a-f])[^#]*)")
 
 
 class Transport:
-    """The connections of one run."""
+    """The connections of one run.
+
+    libcurl sends without the interpreter's lock. So where replies come as fast as they are read, the calls form
+    two groups: the relay's thread sends those of one, while the loop reads the replies of the other. Only one
+    thread uses `_multi` at a time, and a task touches its handle only while that is out of `_multi`.
+    """
 
     def __init__(self, loop: Loop, scratch: Path | None = None) -> None:
         self.loop = loop
         self.scratch = scratch
-        self.multi = pycurl.CurlMulti()
-        # By default the pool shrinks with the number of transfers, and closes connections that are needed.
-        self.multi.setopt(pycurl.M_MAXCONNECTS, 512)
         self.handles: dict[pycurl.Curl, Handle] = {}
+        self.starting: list[pycurl.Curl] = []
+        """The next poll sends these."""
+        self._overlaps = pl.thread_pool_size() > 1  # which heeds a container's share of the cores
+        self._multi = pycurl.CurlMulti()
+        # By default the pool shrinks with the number of transfers, and closes connections that are needed.
+        self._multi.setopt(pycurl.M_MAXCONNECTS, 512)
+        self._relay = Relay()
+        self._running = 0
+        self._answered: list[Task] = []
 
     def poll(self) -> None:
-        """Move the transfers along and wake the tasks whose replies are whole. Waits if no task is ready."""
-        self._collect()
-        if wait := self.loop.idle_time():
-            if (limit := self.multi.timeout()) >= 0:
-                wait = min(wait, limit / 1000)
-            if any(self.multi.fdset()):
-                self.multi.select(wait)
-            else:
-                time.sleep(min(wait, 0.002) if self.in_flight() else wait)
+        """Move the transfers along and wake tasks whose replies are whole. Waits if no task is ready."""
+        answered = self._answered
+        aside = self._overlaps and len(self.starting) >= GROUP and self._running + len(answered) >= GROUP
+        if aside:
+            self._relay.run(self._change_over, then=self._multi.perform)
+        if not (aside and answered):
+            self._relay.wait()
+            self._add()
             self._collect()
+        if not answered and (wait := self.loop.idle_time()):
+            self._idle(wait)
+            self._collect()
+        # Half of the calls at most, so that there are two groups.
+        share = max(GROUP, (self._running + len(answered) + 1) // 2) if self._overlaps else len(answered)
+        self.loop.ready.extend(answered[:share])
+        del answered[:share]
+
+    def _change_over(self) -> None:
+        self._collect()
+        self._add()
+
+    def _add(self) -> None:
+        for curl in self.starting:
+            self._multi.add_handle(curl)
+        self._running += len(self.starting)
+        self.starting.clear()
 
     def _collect(self) -> None:
-        multi, handles, wake = self.multi, self.handles, self.loop.ready.append
+        multi, handles, answered = self._multi, self.handles, self._answered
         multi.perform()
         _, whole, failed = multi.info_read(len(handles) + 1)
         for curl, code, detail in failed:
@@ -52,15 +83,25 @@ class Transport:
             whole.append(curl)
         for curl in whole:
             multi.remove_handle(curl)
-            wake(handles[curl].task)
+            answered.append(handles[curl].task)
+        self._running -= len(whole)
+
+    def _idle(self, wait: float) -> None:
+        if (limit := self._multi.timeout()) >= 0:
+            wait = min(wait, limit / 1000)
+        if any(self._multi.fdset()):
+            self._multi.select(wait)
+        else:
+            time.sleep(min(wait, 0.002) if self._running else wait)
 
     def in_flight(self) -> list["Handle"]:
         return [handle for handle in self.handles.values() if handle.request]
 
     def close(self) -> None:
+        self._relay.close()
         for curl in self.handles:
             curl.close()
-        self.multi.close()
+        self._multi.close()
 
 
 class Pool:
@@ -102,7 +143,7 @@ class Pool:
             handle.headers = request.headers
         handle.request = request
         handle.task = transport.loop.current
-        transport.multi.add_handle(curl)
+        transport.starting.append(curl)
         return handle
 
 
