@@ -144,13 +144,16 @@ class Server:
 
 
 class Run:
-    """Makes calls until `calls` are answered. Timers fire up to a millisecond late, as real ones do.
+    """Makes calls until `calls` are answered. Timers fire up to `late` seconds late, as real ones do.
 
     `cost` is the processor time of a call. With the chance `stalls`, a call is followed by a stall of 60 ms.
     """
 
-    def __init__(self, server, calls, *, seed=0, rates=(), delay=0, concurrency=None, cost=0, stalls=0):
+    def __init__(
+        self, server, calls, *, seed=0, rates=(), delay=0, concurrency=None, cost=0, stalls=0, late=0.001
+    ):
         self.server, self.rng, self.cost, self.stalls = server, random.Random(seed), cost, stalls
+        self.late = late
         self.now = self.cpu = 0.0
         self.pace, self.width = Pace(lambda: EPOCH + self.now), Width(concurrency, lambda: self.cpu)
         self.pace.obey(rates, delay, self.width)
@@ -170,7 +173,7 @@ class Run:
                 arrival = self.now + stalled + self.server.way * rng.uniform(1, 1.2)
                 heapq.heappush(events, (arrival, next(order), self.now, None))
                 self.widths.append(self.pace.in_flight)
-            wake = self.now + wait + rng.uniform(0, 0.001) if calls else math.inf
+            wake = self.now + wait + rng.uniform(0, self.late) if calls else math.inf
             earliest = self.now + stalled
             while events and events[0][0] <= max(wake, earliest):
                 time, _, started, outcome = heapq.heappop(events)

@@ -42,6 +42,12 @@ def test_two_pauses_are_enough_for_a_token_bucket(seed):
     ]
 
 
+@pytest.mark.parametrize("late", [0.005, 0.008])
+def test_calls_that_late_timers_bunch_are_not_taken_for_a_high_limit(late):
+    runs = [Run(Server(Bucket(200, 21), hint="second"), 4000, seed=seed, late=late) for seed in range(60)]
+    assert max(run.slowdown for run in runs) <= 1.15
+
+
 @pytest.mark.parametrize("hint", ["none", "rounded"])
 @pytest.mark.parametrize(
     "limit", [lambda: Fixed(60, 60, 0.4), lambda: Sliding(100, 60), lambda: Bucket(1, 60)]

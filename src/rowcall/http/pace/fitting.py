@@ -23,13 +23,16 @@ class History(NamedTuple):
     """Earlier calls may have met another limit."""
 
 
-def bucket(history: History) -> tuple[float, float] | None:
-    """The lowest and the highest rate of a token bucket that fits."""
+def bucket(history: History, pace: float) -> tuple[float, float] | None:
+    """The lowest and the highest rate of a token bucket that fits.
+
+    It lies below the `pace` of the last refusal. Far above that, any two calls that a stall bunched would fit.
+    """
     accepted, refused, since = history
     steps = _steps(accepted[bisect_right(accepted, since) :], refused)
     between = bisect_right(accepted, refused[-1]) - bisect_right(accepted, refused[0])
     low = max(0.5, between - 2) / (refused[-1] - refused[0]) / 1.1
-    high = low * 1000
+    high = max(low, min(low * 1000, pace))
 
     def misfit(rate: float) -> tuple[float, float]:
         level, peak, least = 0.0, 0.0, math.inf

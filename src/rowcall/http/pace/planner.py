@@ -197,7 +197,8 @@ def _fit(
     hint = max(block.first.resume - block.first.heard for block in blocks)
     known = max((block.first.plan.window or (0, 0))[1] for block in blocks)
     longest = 3 * max(hint, known, blocks[-1].last.resume - blocks[-2].first.heard)
-    return fitting.bucket(history), fitting.window(history, 0.99 * hint if hint > 1.01 else 0, longest)
+    rates = fitting.bucket(history, blocks[-1].first.rate)
+    return rates, fitting.window(history, 0.99 * hint if hint > 1.01 else 0, longest)
 
 
 def _crowd(episode: Episode, starts: list[float], ends: list[float], in_flight: int) -> tuple[int, bool]:
